@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .conda/bin
+# Packages in ~/.local must not shadow the environment's.
+export PYTHONNOUSERSITE := 1
+
+.PHONY: env demo test
+
+env: .conda/.installed
+
+.conda/.built: environment.yml tools/make_env.py
+	$(PYTHON) -m venv .bootstrap
+	.bootstrap/bin/python -m pip install --quiet "py-rattler>=0.15" pyyaml
+	.bootstrap/bin/python tools/make_env.py environment.yml .conda
+	rm -r .bootstrap
+	touch $@
+
+.conda/.installed: .conda/.built setup.cfg
+	$(BIN)/python -m pip install --quiet --no-warn-conflicts --root-user-action=ignore --editable ".[dev]"
+	touch $@
+
+demo: env
+	$(BIN)/python -m pyradet demo $(if $(DATA),--data "$$DATA")
+
+test: env
+	$(BIN)/python -m ruff check .
+	$(BIN)/python -m ruff format --check .
+	$(BIN)/python -m mypy
+	$(BIN)/python -m pytest -n 2 --dist worksteal

@@ -1,0 +1,7 @@
+"""MFT, table 2: +MSH. The paper reports 73.16 mAP on VOC."""
+
+from ..mft_R18_voc import dataloader, dataset, image_size, lr_multiplier, model, optimizer, train
+
+model.mrfh = False
+model.learned_fusion = False
+train.output_dir = "output/ablations/mft_table2_msh"

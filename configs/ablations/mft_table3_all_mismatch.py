@@ -1,0 +1,7 @@
+"""MFT, table 3: All-mismatch. The paper reports 73.01 mAP on VOC."""
+
+from ..mft_R18_voc import dataloader, dataset, image_size, lr_multiplier, model, optimizer, train
+
+model.learned_fusion = False
+model.mismatch = ["f2", "f3", "mrf"]
+train.output_dir = "output/ablations/mft_table3_all_mismatch"

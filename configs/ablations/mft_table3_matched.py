@@ -1,0 +1,6 @@
+"""MFT, table 3: MFT. The paper reports 73.86 mAP on VOC."""
+
+from ..mft_R18_voc import dataloader, dataset, image_size, lr_multiplier, model, optimizer, train
+
+model.learned_fusion = False
+train.output_dir = "output/ablations/mft_table3_matched"

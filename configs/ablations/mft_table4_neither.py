@@ -1,0 +1,8 @@
+"""MFT, table 4: neither MSH nor MRFH. The paper reports 72.28 mAP on VOC."""
+
+from ..mft_R18_voc import dataloader, dataset, image_size, lr_multiplier, model, optimizer, train
+
+model.msh_scales = 1
+model.mrfh = False
+model.learned_fusion = False
+train.output_dir = "output/ablations/mft_table4_neither"

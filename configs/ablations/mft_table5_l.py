@@ -1,0 +1,7 @@
+"""MFT, table 5: MSH-L. The paper reports 73.44 mAP on VOC."""
+
+from ..mft_R18_voc import dataloader, dataset, image_size, lr_multiplier, model, optimizer, train
+
+model.msh_scales = 1
+model.learned_fusion = False
+train.output_dir = "output/ablations/mft_table5_l"

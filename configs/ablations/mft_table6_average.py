@@ -1,0 +1,6 @@
+"""MFT, table 6: simple average. The paper reports 73.86 mAP on VOC."""
+
+from ..mft_R18_voc import dataloader, dataset, image_size, lr_multiplier, model, optimizer, train
+
+model.learned_fusion = False
+train.output_dir = "output/ablations/mft_table6_average"

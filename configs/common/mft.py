@@ -1,0 +1,25 @@
+from detectron2.config import LazyCall as L
+
+from mft import MFT, DeconvNeck, LinearBoxes
+from pyradet.modeling import IMAGENET_MEAN, IMAGENET_STD, resnet
+
+model = L(MFT)(
+    backbone=L(DeconvNeck)(
+        bottom_up=L(resnet)(depth=18, norm="BN", freeze_at=0),
+        channels=[256, 128, 64],
+        ecf=True,
+        deformable=False,
+    ),
+    num_classes="${dataset.num_classes}",
+    msh_scales=3,
+    mrfh=True,
+    learned_fusion=True,
+    mismatch=[],
+    hidden=64,
+    boxes=L(LinearBoxes)(size_weight=0.1, offset_weight=1.0),
+    nms_threshold=None,
+    max_detections="${dataset.max_detections}",
+    pixel_mean=IMAGENET_MEAN,
+    pixel_std=IMAGENET_STD,
+    input_format="RGB",
+)

@@ -1,0 +1,27 @@
+"""Three published detectors as Detectron2 projects, with one trainer, predictor and exporter."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from . import model_zoo
+    from .inference.predictor import load
+
+__all__ = ["load", "model_zoo"]
+__version__ = "0.1.0"
+
+# These libraries report usage unless told otherwise before they are imported.
+os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", NNCF_CI="1", ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+
+
+def __getattr__(name: str) -> Any:
+    """Import PyTorch only when it is needed, so that `--help` and `check` start at once."""
+    if name not in __all__:
+        raise AttributeError(f"module 'pyradet' has no attribute {name!r}")
+    from .errors import require_detectron2
+
+    require_detectron2()
+    if name == "load":
+        return importlib.import_module("pyradet.inference.predictor").load
+    return importlib.import_module("pyradet.model_zoo")

@@ -1,0 +1,1 @@
+"""Checkpoints: their format, where they come from, and starting from other weights."""

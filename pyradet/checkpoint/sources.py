@@ -1,0 +1,76 @@
+"""Weights by path, URL, Hugging Face repository or Detectron2 zoo name. The only code that uses the network."""
+
+import hashlib
+import os
+from http.client import HTTPException
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import urlopen
+
+from ..errors import UserError
+from ..files import cache_folder, write_bytes
+
+_DETECTRON2 = "detectron2://"
+_DETECTRON2_URL = "https://dl.fbaipublicfiles.com/detectron2/"
+
+
+def resolve(source: str | os.PathLike[str], *, hub_file: str, option: str) -> Path:
+    """A local file for `source`, downloaded once if need be.
+
+    Args:
+        source: a path, an http(s) URL, `hf://OWNER/REPO[/FILE]`, or `detectron2://NAME`.
+        hub_file: the file to take from a repository when `source` names none.
+        option: how the user would give a local file instead.
+    """
+    source = os.fspath(source)
+    if source.startswith("hf://"):
+        return _from_hub(source.removeprefix("hf://"), hub_file, option)
+    if source.startswith(_DETECTRON2):
+        source = _zoo_url(source.removeprefix(_DETECTRON2))
+    if source.startswith(("http://", "https://")):
+        return _from_url(source, option)
+    path = Path(source).expanduser()
+    if not path.is_file():
+        raise UserError(f"{path}: no such weights file. Give a path, a URL or hf://OWNER/REPO as {option}.")
+    return path
+
+
+def _zoo_url(name: str) -> str:
+    if name.endswith(".pkl"):
+        return _DETECTRON2_URL + name
+    from detectron2.model_zoo import get_checkpoint_url
+
+    try:
+        return get_checkpoint_url(name)
+    except RuntimeError:
+        raise UserError(
+            f"{name} is not in Detectron2's model zoo. Names look like COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_3x."
+        ) from None
+
+
+def _unavailable(url: str, error: Exception, option: str) -> UserError:
+    cause = (str(error).splitlines() or [type(error).__name__])[0]
+    return UserError(f"Could not download {url} ({cause}). Fetch it on another machine and give its path as {option}.")
+
+
+def _from_hub(name: str, default_file: str, option: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    parts = name.split("/")
+    repository, file = "/".join(parts[:2]), "/".join(parts[2:]) or default_file
+    try:
+        return Path(hf_hub_download(repository, file))
+    except Exception as error:  # the hub's errors and its HTTP client's share no base class
+        raise _unavailable(f"https://huggingface.co/{repository}/resolve/main/{file}", error, option) from error
+
+
+def _from_url(url: str, option: str) -> Path:
+    path = cache_folder("weights") / (hashlib.sha256(url.encode()).hexdigest()[:16] + Path(urlsplit(url).path).suffix)
+    if not path.exists():
+        try:
+            with urlopen(url, timeout=60) as response:
+                content = response.read()  # raises if the connection ends early
+        except (OSError, ValueError, HTTPException) as error:
+            raise _unavailable(url, error, option) from error
+        write_bytes(path, content)
+    return path

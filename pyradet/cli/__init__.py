@@ -1,0 +1,24 @@
+"""The `pyradet` command. Each subcommand's module is imported only when it runs, so that `--help` is instant."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from ..errors import Stopped, UserError, require_detectron2
+from .parser import parse
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = parse(sys.argv[1:] if argv is None else argv)
+    try:
+        if args.command not in ("check", "evaluate"):
+            require_detectron2()
+        return importlib.import_module(f"{__name__}.{args.command}").main(args) or 0
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except Stopped as stop:
+        print(stop.message, file=sys.stderr)
+        return stop.status
+    except KeyboardInterrupt:
+        return 130

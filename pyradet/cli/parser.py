@@ -1,0 +1,108 @@
+"""Every command's arguments."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from .. import __version__
+
+_SPLITS = ("train", "val", "test")
+_DATA = "a folder of COCO, VOC or YOLO labels and their images"
+_MODEL = "a checkpoint or ONNX file, as a path, a URL or hf://OWNER/REPO[/FILE]"
+
+
+def _at_least(minimum: int) -> Callable[[str], int]:
+    def integer(text: str) -> int:
+        if int(text) < minimum:
+            raise argparse.ArgumentTypeError(f"must be at least {minimum}")
+        return int(text)
+
+    return integer
+
+
+def fraction(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError("must be from 0 to 1")
+    return float(text)
+
+
+def _train(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config-file", required=True, metavar="FILE", help="a path, or a zoo name: finetune/mft_R18.py"
+    )
+    parser.add_argument("--data", metavar="PATH", help=_DATA)
+    parser.add_argument("--split", default="val", choices=_SPLITS, help="the split to evaluate (default: val)")
+    parser.add_argument("--resume", action="store_true", help="continue the run in train.output_dir")
+    parser.add_argument("--eval-only", action="store_true", help="evaluate that run's model, or train.init_checkpoint")
+    parser.add_argument("--num-gpus", type=_at_least(0), default=1, metavar="N", help="workers on each machine")
+    parser.add_argument("--num-machines", type=_at_least(1), default=1, metavar="N")
+    parser.add_argument("--machine-rank", type=_at_least(0), default=0, metavar="N")
+    parser.add_argument("--dist-url", default="auto", metavar="URL", help="tcp://HOST:PORT of machine 0")
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="such as train.max_iter=500")
+
+
+def _check(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help=_DATA)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--sheet", type=Path, metavar="FILE.jpg", help="draw a sheet of labelled samples")
+    parser.add_argument("--exif", default="auto", choices=("auto", "upright", "stored"), help="which way up labels are")
+
+
+def _evaluate(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("ground_truth", type=Path, metavar="GROUND_TRUTH", help=f"a COCO JSON file, or {_DATA}")
+    parser.add_argument("detections", type=Path, metavar="DETECTIONS.json", help="a list of COCO results")
+    parser.add_argument("--split", choices=_SPLITS, help="by default, the one that has the detections' images")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--voc-iou", type=fraction, default=0.5, metavar="T", help="VOC's threshold (default: 0.5)")
+    parser.add_argument("--voc-11-point", action="store_true", help="make VOC2007's average the headline mAP")
+    parser.add_argument("--inclusive-pixels", action="store_true", help="for VOC mAP, add 1 to each width and height")
+    parser.add_argument("--max-detections", type=_at_least(11), metavar="N", help="COCO's cap for an image and class")
+
+
+def _predict(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=_MODEL)
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="images, folders, videos, or a camera's index")
+    parser.add_argument("--out", required=True, type=Path, metavar="DIR")
+    parser.add_argument("--threshold", type=fraction, metavar="T", help="default: the model's best-F1 threshold")
+    parser.add_argument("--tile", type=_at_least(64), nargs="?", const=0, metavar="PIXELS", help="detect in tiles")
+    parser.add_argument("--size", type=_at_least(32), metavar="PIXELS", help="the long side that the network sees")
+    parser.add_argument("--max-detections", type=_at_least(1), metavar="N", help="for each image or tile")
+    parser.add_argument("--batch-size", type=_at_least(1), metavar="N", help="default: 8 on a GPU, 2 on a CPU")
+    parser.add_argument("--max-frames", type=_at_least(1), metavar="N", help="of each video or camera")
+    parser.add_argument("--no-draw", action="store_true", help="write only predictions.json")
+    parser.add_argument("--device", default="auto", help="auto, cpu or cuda")
+    parser.add_argument("--runtime", default="auto", choices=("auto", "openvino", "onnxruntime", "torch"))
+
+
+def _export(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a checkpoint, as a path, a URL or hf://OWNER/REPO[/FILE]")
+    parser.add_argument("--out", required=True, type=Path, metavar="FILE.onnx")
+    parser.add_argument("--int8", action="store_true", help="quantise, and print AP and latency before and after")
+    parser.add_argument("--data", metavar="PATH", help="the training data, to calibrate and validate --int8")
+
+
+def _demo(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", metavar="PATH", help=f"{_DATA}; by default, synthetic shapes")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder in output/")
+    parser.add_argument("overrides", nargs="*", metavar="key=value")
+
+
+_COMMANDS = {
+    "train": (_train, "Train or evaluate a detector."),
+    "check": (_check, "List a dataset's classes, sizes and problems."),
+    "evaluate": (_evaluate, "Score a detections file: COCO AP and VOC mAP."),
+    "predict": (_predict, "Detect objects in images and video."),
+    "export": (_export, "Write a model as one ONNX file."),
+    "demo": (_demo, "Train MFT, evaluate it and draw its predictions."),
+}
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="pyradet", description="Train, evaluate, run and export detectors.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (add_arguments, summary) in _COMMANDS.items():
+        add_arguments(commands.add_parser(name, help=summary, description=summary))
+    if argv and argv[0] in _COMMANDS:  # options may follow overrides, which a parser with subcommands cannot allow
+        return commands.choices[argv[0]].parse_intermixed_args(argv[1:], argparse.Namespace(command=argv[0]))
+    return parser.parse_args(argv)

@@ -1,0 +1,1 @@
+"""Files → reader → `Split` of Detectron2 dataset dicts → mapper → loader."""

@@ -1,0 +1,1 @@
+"""Training and evaluation runs: one process or many, on CPUs or GPUs."""

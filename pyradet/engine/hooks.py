@@ -1,0 +1,120 @@
+"""What happens between steps: progress, evaluation and checkpoints."""
+
+import json
+import logging
+import signal
+import time
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from detectron2.engine import HookBase
+from detectron2.utils import comm
+from detectron2.utils.events import JSONWriter, TensorboardXWriter
+
+from ..checkpoint.format import Checkpoint
+from ..errors import Stopped
+from ..evaluation.table import HEADLINES, headline
+from ..files import write_bytes
+from .evaluation import Validation
+from .folder import BEST, FINAL, LAST
+from .trainer import Trainer
+
+logger = logging.getLogger(__name__)
+
+
+class Progress(HookBase):
+    """A console line with an ETA, `metrics.json` and TensorBoard. For the main worker."""
+
+    trainer: Trainer
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def before_train(self) -> None:
+        window, metrics = self.trainer.options.log_period, self.folder / "metrics.json"
+        # A resumed run repeats the steps since its checkpoint, and a killed one may have left half a line.
+        lines = metrics.read_bytes().split(b"\n")[:-1] if metrics.exists() else []
+        kept = [line + b"\n" for line in lines if json.loads(line)["iteration"] < self.trainer.start_iter]
+        write_bytes(metrics, b"".join(kept))
+        self.writers = [
+            JSONWriter(str(metrics), window),
+            TensorboardXWriter(str(self.folder / "tensorboard"), window, purge_step=self.trainer.start_iter),
+        ]
+        self.started = time.perf_counter()
+
+    def after_step(self) -> None:
+        trainer = self.trainer
+        options, done, storage = trainer.options, trainer.iter + 1, trainer.storage
+        if trainer.due(options.log_period):
+            pace = (time.perf_counter() - self.started) / (done - trainer.start_iter)
+            latest = storage.latest_with_smoothing_hint(options.log_period)
+            losses = "  ".join(f"{name} {value:.3f}" for name, (value, _) in latest.items() if "loss" in name)
+            eta = timedelta(seconds=round(pace * (trainer.max_iter - done)))
+            logger.info("step %d/%d  eta %s  %.2f s/step  %s", done, trainer.max_iter, eta, pace, losses)
+        if trainer.due(options.log_period) or trainer.due(options.eval_period):
+            for writer in self.writers:
+                writer.write()
+
+    def after_train(self) -> None:
+        for writer in getattr(self, "writers", ()):
+            writer.close()
+
+
+class Evaluate(HookBase):
+    """Evaluates on the validation split, and writes `model_best.pth` and `model_final.pth`."""
+
+    trainer: Trainer
+
+    def __init__(self, folder: Path, validation: Validation, template: Checkpoint) -> None:
+        self.folder, self.validation, self.template = folder, validation, template
+        # The file itself is the record of the best score, so the two cannot part company in a crash.
+        self.best = Checkpoint.read(folder / BEST).score if (folder / BEST).exists() else None
+
+    def after_step(self) -> None:
+        trainer = self.trainer
+        if not trainer.due(trainer.options.eval_period):
+            return
+        done = trainer.iter + 1
+        checkpoint = msgspec.structs.replace(self.template, model=trainer.weights(), iteration=done)
+        results = self.validation.run(trainer.model)
+        trainer.model.train()
+        if not comm.is_main_process():
+            return
+        logger.info("Validation at step %d\n%s", done, headline(results))
+        for kind, row in results.items():
+            figures = {f"{kind}/{key}": row[key] for key in HEADLINES if row.get(key) is not None}
+            trainer.storage.put_scalars(smoothing_hint=False, **figures)
+        checkpoint.score = self.validation.score()
+        checkpoint.card = msgspec.structs.replace(checkpoint.card, threshold=self.validation.threshold())
+        if self.best is None or checkpoint.score > self.best:
+            checkpoint.save(self.folder / BEST)
+            self.best = checkpoint.score
+        if done == trainer.max_iter:
+            checkpoint.save(self.folder / FINAL)
+
+
+class Save(HookBase):
+    """Writes `model_last.pth`, which `--resume` reads, and ends the run after a stop signal."""
+
+    trainer: Trainer
+
+    def __init__(self, folder: Path, template: Checkpoint, extras: dict[str, Any]) -> None:
+        self.folder, self.template, self.extras = folder, template, extras
+
+    def after_step(self) -> None:
+        trainer = self.trainer
+        if not (trainer.stop_signal or trainer.due(trainer.options.checkpointer.period)):
+            return
+        done, weights = trainer.iter + 1, trainer.weights()
+        if comm.is_main_process():
+            state = trainer.state_dict() | self.extras
+            msgspec.structs.replace(self.template, model=weights, iteration=done, trainer=state).save(
+                self.folder / LAST
+            )
+        if trainer.stop_signal and done < trainer.max_iter:
+            comm.synchronize()
+            name = signal.Signals(trainer.stop_signal).name
+            message = f"Stopped by {name} and saved at step {done}. Add --resume to the same command to continue."
+            raise Stopped(message, 128 + trainer.stop_signal)

@@ -1,0 +1,72 @@
+"""The config's plain sections, with their defaults and limits."""
+
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from ..config import check_keys
+from ..errors import UserError
+
+Count = Annotated[int, Meta(ge=0)]
+Positive = Annotated[int, Meta(ge=1)]
+S = TypeVar("S", bound=Struct)
+
+
+class Checkpointer(Struct):
+    period: Count = 1000  # steps between saves of model_last.pth; 0 saves only at the end
+
+
+class Amp(Struct):
+    enabled: bool = True  # float16 autocast, on GPUs only
+
+
+class Train(Struct):
+    max_iter: Positive = 1000
+    output_dir: str = "output"
+    init_checkpoint: str | None = None
+    seed: Count = 0
+    device: str = "auto"  # cuda where there is a GPU, and otherwise cpu
+    eval_period: Count = 5000  # 0 evaluates only at the end
+    log_period: Positive = 20
+    checkpointer: Checkpointer = field(default_factory=Checkpointer)
+    amp: Amp = field(default_factory=Amp)
+    clip_norm: Annotated[float, Meta(gt=0)] | None = None  # the limit on the gradient's norm
+    cudnn_benchmark: bool = False  # worth setting where every batch has one size
+    # The share of the run in which only the layers that `init_checkpoint` lacks are trained.
+    new_layers_alone: Annotated[float, Meta(ge=0, le=1)] = 0.0
+
+
+class Data(Struct):
+    path: str | None = None  # what --data sets
+    source: Any = None  # without a path: a LazyCall that reads a standard dataset
+    exif: str = "auto"
+    # The trainer fills these in from the data; the rest of the config refers to them.
+    num_classes: Positive = 80
+    has_masks: bool = True
+    max_detections: Positive = 100  # raised where an image has more objects
+
+
+class ImageSize(Struct):
+    long_side: Annotated[int, Meta(ge=32)] = 512
+    short_side: Annotated[int, Meta(ge=32)] | None = None
+
+
+def defaults(section: type[Struct], **values: Any) -> dict[str, Any]:
+    """A section for a config file, with every key present so that it can be overridden."""
+    return msgspec.to_builtins(section()) | values
+
+
+def _check(values: Any, template: Any, path: str) -> None:
+    if isinstance(values, dict) and isinstance(template, dict):
+        check_keys(values, template, path)
+        for key, value in values.items():
+            _check(value, template[key], f"{path}{key}.")
+
+
+def read_section(values: dict[str, Any], section: type[S], name: str) -> S:
+    _check(values, defaults(section), f"{name}.")
+    try:
+        return msgspec.convert(values, section)
+    except msgspec.ValidationError as error:
+        raise UserError(str(error).replace("`$", f"`{name}")) from None

@@ -1,0 +1,139 @@
+"""The training step, on Detectron2's loop and hooks."""
+
+import math
+import time
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.engine import TrainerBase
+from detectron2.utils import comm
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from ..errors import UserError, some
+from ..modeling import Detector
+from .options import Train
+
+_CURE = "Lower optimizer.lr, set train.clip_norm, or look at those images' labels. No checkpoint holds this step."
+
+
+class Trainer(TrainerBase):
+    """A step depends only on the weights, the optimiser's state, the seed and its own number.
+
+    Losses stay on the device until `report` fetches them, so that a GPU is not waited for at every step.
+
+    Args:
+        new_layers: the parameters that are trained alone for the first `options.new_layers_alone` of the run.
+    """
+
+    def __init__(
+        self,
+        model: Detector,
+        batches: Iterator[list[dict[str, Any]]],
+        optimizer: torch.optim.Optimizer,
+        schedule: Callable[[float], float],
+        options: Train,
+        new_layers: Collection[str],
+    ) -> None:
+        super().__init__()
+        self.model, self.batches, self.optimizer = model.train(), batches, optimizer
+        self.schedule, self.options, self.new_layers = schedule, options, set(new_layers)
+        self.base_rates = [group["lr"] for group in optimizer.param_groups]
+        self.on_gpu = model.device.type == "cuda"
+        self.scaler = torch.amp.GradScaler("cuda", enabled=self.on_gpu and options.amp.enabled)
+        self.stop_request = 0  # a signal that this worker has received
+        self.stop_signal = 0  # one that any has, as of the last report
+        self._trainable = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+        self._alone: bool | None = None
+        self._network: nn.Module = model
+        self._unreported: list[tuple[int, list[str], dict[str, Tensor]]] = []
+        self._last_files: list[str] = []
+
+    def _enter_stage(self, where: float) -> None:
+        alone = bool(self.new_layers) and where < self.options.new_layers_alone
+        if alone == self._alone:
+            return
+        self._alone, self._network = alone, self.model  # the old wrapper's hooks go with it
+        for name, parameter in self._trainable.items():
+            parameter.requires_grad_(not alone or name in self.new_layers)
+        if comm.get_world_size() > 1:
+            devices = [torch.cuda.current_device()] if self.on_gpu else None
+            self._network = DistributedDataParallel(self.model, device_ids=devices, broadcast_buffers=False)
+
+    def run_step(self) -> None:
+        where = self.iter / self.max_iter
+        self._enter_stage(where)
+        for group, rate in zip(self.optimizer.param_groups, self.base_rates, strict=True):
+            group["lr"] = rate * self.schedule(where)
+        start = time.perf_counter()
+        batch = next(self.batches)
+        self.storage.put_scalar("data_time", time.perf_counter() - start)
+        self.storage.put_scalar("lr", self.optimizer.param_groups[0]["lr"], smoothing_hint=False)
+        files = [item["file_name"] for item in batch]
+
+        torch.manual_seed(np.random.SeedSequence([self.options.seed, self.iter, comm.get_rank()]).generate_state(1)[0])
+        try:
+            with torch.autocast("cuda", torch.float16, enabled=self.scaler.is_enabled()):
+                losses = self._network(batch)
+        except FloatingPointError as error:  # Detectron2's RPN checks its own output
+            raise UserError(_not_finite("The output of the proposal network", self.iter, files)) from error
+        self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
+        if self.options.clip_norm is not None:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self._trainable.values(), self.options.clip_norm)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+
+        self._unreported.append((self.iter, files, {name: loss.detach() for name, loss in losses.items()}))
+        if not self.on_gpu or self.due(self.options.log_period):
+            self.report()
+
+    def due(self, period: int) -> bool:
+        """Whether this step ends a period, or the run."""
+        return self.iter + 1 == self.max_iter or (period > 0 and (self.iter + 1) % period == 0)
+
+    def report(self) -> None:
+        """Share the losses and stop requests among the workers, and store the losses. All workers must call it."""
+        steps = [(i, files, {k: loss.item() for k, loss in losses.items()}) for i, files, losses in self._unreported]
+        self._unreported = []
+        if not steps:
+            return
+        shared = comm.all_gather((steps, self.stop_request))
+        self.stop_signal = max(request for _, request in shared)
+        for workers in zip(*(steps for steps, _ in shared), strict=True):
+            for step, files, losses in workers:
+                if broken := [name for name, loss in losses.items() if not math.isfinite(loss)]:
+                    raise UserError(_not_finite(" and ".join(broken), step, files))
+            means = {name: np.mean([losses[name] for *_, losses in workers]) for name in workers[0][2]}
+            self.storage.put_scalars(total_loss=sum(means.values()), **means)
+        self._last_files = steps[-1][1]
+
+    def weights(self) -> dict[str, Tensor]:
+        """The state dict, provided that it is fit to save. All workers must call it."""
+        self.report()
+        weights = self.model.state_dict()
+        if broken := [name for name, tensor in weights.items() if not tensor.isfinite().all()]:
+            raise UserError(_not_finite(f"The update of {some(broken, 2)}", self.iter, self._last_files))
+        return weights
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """The optimiser's running averages come from the checkpoint; its settings stay the config's."""
+        groups = self.optimizer.state_dict()["param_groups"]
+        self.optimizer.load_state_dict({"state": state["optimizer"]["state"], "param_groups": groups})
+        # A fused optimiser walks a parameter and its state in step, so they must lie alike in memory.
+        for parameter, values in self.optimizer.state.items():
+            for key, value in values.items():
+                if isinstance(value, Tensor) and value.shape == parameter.shape and value.ndim:
+                    values[key] = torch.empty_like(parameter).copy_(value)
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
+
+
+def _not_finite(term: str, step: int, files: list[str]) -> str:
+    return f"{term} is not finite at step {step + 1}, on {some(files, 8)}. {_CURE}"

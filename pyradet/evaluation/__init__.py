@@ -1,0 +1,1 @@
+"""Detections → COCO AP, VOC mAP and the report."""

@@ -1,0 +1,78 @@
+"""Where a model goes wrong, at the score threshold that suits it best. Boxes match at IoU 0.5."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..checkpoint.card import DEFAULT_THRESHOLD
+from ..data.split import Split
+from .detections import Detections
+from .matching import Curve, Matches, class_curves, counted, curve, match
+
+IOU = 0.5
+
+
+@dataclass(frozen=True)
+class Operating:
+    threshold: float
+    f1: float = 0
+    precision: float = 0
+    recall: float = 0
+
+
+def best_f1(split: Split, detections: Detections) -> Operating:
+    """Over all classes together."""
+    pooled = curve(detections, match(split, detections, IOU), np.arange(len(detections.scores)), counted(split).sum())
+    if not pooled.hits.any():
+        return Operating(DEFAULT_THRESHOLD)
+    f1 = 2 * pooled.hits / (np.arange(1, len(pooled.hits) + 1) + pooled.objects)
+    below = np.append(pooled.scores[1:], 0)
+    best = int(np.where(pooled.scores > below, f1, 0).argmax())  # a threshold cannot part equal scores
+    # Midway to the next score, so that another runtime's rounding does not move a detection across it.
+    threshold = float(pooled.scores[best] + below[best]) / 2
+    return Operating(
+        threshold, float(f1[best]), float(pooled.precision[best]), float(pooled.hits[best] / pooled.objects)
+    )
+
+
+@dataclass(frozen=True)
+class Analysis:
+    operating: Operating
+    curves: list[Curve]
+    shown: Detections  # those at or above the threshold
+    matches: Matches  # of `shown`
+    missed: np.ndarray  # (G,) booleans
+    confusion: np.ndarray  # labelled class × predicted class; the last row and column are the background
+    worst: list[int]  # images, by their misses and false alarms
+
+
+def analyse(split: Split, detections: Detections, worst: int = 12) -> Analysis:
+    operating = best_f1(split, detections)
+    shown = detections.take(np.flatnonzero(detections.scores >= operating.threshold))
+    matches = match(split, shown, IOU)
+    missed = counted(split)
+    missed[matches.objects[matches.objects >= 0]] = False
+    false = (matches.objects < 0) & ~matches.ignored
+    errors = np.bincount(np.concatenate([split.objects["image"][missed], shown.images[false]]), minlength=len(split))
+    return Analysis(
+        operating,
+        class_curves(split, detections, match(split, detections, IOU)),
+        shown,
+        matches,
+        missed,
+        _confusion(split, shown, matches, missed, false),
+        [image for image in np.argsort(-errors, kind="stable")[:worst].tolist() if errors[image]],
+    )
+
+
+def _confusion(split: Split, shown: Detections, matches: Matches, missed: np.ndarray, false: np.ndarray) -> np.ndarray:
+    """A false alarm on a missed object of another class is one confusion, not two errors."""
+    background = len(split.classes)
+    confusion = np.zeros((background + 1, background + 1), int)
+    right = shown.labels[matches.objects >= 0]
+    np.add.at(confusion, (right, right), 1)
+    lost, alarms = replace(split, objects=split.objects[missed]), shown.take(np.flatnonzero(false))
+    paired = match(lost, alarms, IOU, by_class=False).objects
+    np.add.at(confusion, (np.append(lost.objects["label"], background)[paired], alarms.labels), 1)
+    np.add.at(confusion, (np.delete(lost.objects["label"], paired[paired >= 0]), background), 1)
+    return confusion

@@ -1,0 +1,7 @@
+"""Layers that more than one detector uses."""
+
+from .deform import DeformConv2d, deform_conv2d
+from .fold import fold_norms
+from .selection import keep_best, take, top_k, top_pairs
+
+__all__ = ["DeformConv2d", "deform_conv2d", "fold_norms", "keep_best", "take", "top_k", "top_pairs"]

@@ -1,0 +1,127 @@
+"""Modulated deformable convolution (DCNv2), as a weighted gather and one matrix product.
+
+B: images    C: input channels    K: kernel taps    H, W: input size    h, w: output size
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from detectron2.layers import Conv2d
+from torch import Tensor, nn
+
+Pair = tuple[int, int]
+_CHUNK_VALUES = 2**20  # of sampled columns at a time on a CPU, so that they are still in cache for the product
+
+
+def _corners(
+    size: torch.Size, offset: Tensor, mask: Tensor, kernel: torch.Size, stride: Pair, padding: Pair, dilation: Pair
+) -> tuple[Tensor, Tensor]:
+    """The four pixels around each sample, as rows of the flattened input, and their weights: both (B·h·w, K, 4)."""
+    batch, _, height, width = size
+    taps, device = kernel.numel(), offset.device
+    offset = offset.permute(0, 2, 3, 1).unflatten(3, (taps, 2))
+    tap = torch.arange(taps, device=device)
+    rows, weights = [], []
+    for axis, (extent, tap_along) in enumerate(((height, tap // kernel[1]), (width, tap % kernel[1]))):
+        start = torch.arange(offset.shape[1 + axis], device=device) * stride[axis] - padding[axis]
+        position = (start[:, None] + tap_along * dilation[axis]).unsqueeze(1 - axis) + offset[..., axis]
+        # A diverged offset must reach the loss as NaN, through `share`, and never become an index.
+        low = position.detach().floor()
+        share = position - low
+        low = low.nan_to_num().clamp(-2, extent).long()
+        rows.append([(low + step).clamp(0, extent - 1) for step in (0, 1)])
+        weights.append([(1 - share) * ((low >= 0) & (low < extent)), share * ((low >= -1) & (low < extent - 1))])
+    first = (torch.arange(batch, device=device) * height).view(-1, 1, 1, 1)
+    mask = mask.permute(0, 2, 3, 1)
+    index = torch.stack([line + x for line in [(first + y) * width for y in rows[0]] for x in rows[1]], -1)
+    weight = torch.stack([along * x for along in [mask * y for y in weights[0]] for x in weights[1]], -1)
+    return index.view(-1, taps, 4), weight.reshape(-1, taps, 4)
+
+
+def deform_conv2d(
+    x: Tensor,
+    offset: Tensor,
+    mask: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Pair = (1, 1),
+    padding: Pair = (0, 0),
+    dilation: Pair = (1, 1),
+) -> Tensor:
+    """The same function as `torchvision.ops.deform_conv2d` with one group. Samples outside the map read zero.
+
+    Args:
+        x: (B, C, H, W).
+        offset: (B, 2K, h, w), the y then the x shift of each tap, in pixels.
+        mask: (B, K, h, w), each tap's factor.
+    """
+    if torch.onnx.is_in_onnx_export():
+        return _Exported.apply(x, offset, mask, weight, bias, stride, padding, dilation)
+    exact = torch.promote_types(x.dtype, torch.float32)  # half precision cannot address a fraction of a pixel
+    index, shares = _corners(x.shape, offset.to(exact), mask.to(exact), weight.shape[2:], stride, padding, dilation)
+    pixels = x.permute(0, 2, 3, 1).reshape(-1, x.shape[1]).to(exact).contiguous()
+    matrix = weight.permute(0, 2, 3, 1).flatten(1)
+
+    def convolve(index: Tensor, shares: Tensor) -> Tensor:
+        columns = F.embedding_bag(index.flatten(0, 1), pixels, per_sample_weights=shares.flatten(0, 1), mode="sum")
+        return F.linear(columns.view(len(index), -1).to(matrix.dtype), matrix, bias)
+
+    if torch.is_grad_enabled() or x.is_cuda:
+        out = convolve(index, shares)
+    else:
+        rows = max(256, _CHUNK_VALUES // matrix.shape[1])
+        out = torch.cat([convolve(*chunk) for chunk in zip(index.split(rows), shares.split(rows), strict=True)])
+    return out.view(x.shape[0], *offset.shape[2:], -1).permute(0, 3, 1, 2)
+
+
+class _Exported(torch.autograd.Function):
+    """ONNX's own DeformConv (opset 19)."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, offset: Tensor, mask: Tensor, weight: Tensor, *_: Any) -> Tensor:
+        return x.new_zeros(x.shape[0], weight.shape[0], *offset.shape[2:])  # tracing needs only the shape
+
+    @staticmethod
+    def symbolic(
+        g: Any, x: Any, offset: Any, mask: Any, weight: Any, bias: Any, stride: Pair, padding: Pair, dilation: Pair
+    ) -> Any:
+        channels, _, *kernel = weight.type().sizes()
+        bias = g.op("Constant", value_t=torch.zeros(channels)) if bias is None else bias
+        options = {"strides_i": stride, "pads_i": padding * 2, "dilations_i": dilation, "kernel_shape_i": kernel}
+        out = g.op("DeformConv", x, weight, offset, bias, mask, **options)
+        return out.setType(x.type().with_sizes([None, channels, None, None]))
+
+
+class DeformConv2d(Conv2d):
+    """Detectron2's `Conv2d`, with its `norm` and `activation`, that predicts where each tap samples and how much.
+
+    Offsets start at zero and masks at one half, as in DCNv2.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int = 3,
+        *,
+        stride: int | Pair = 1,
+        padding: int | Pair = 0,
+        dilation: int | Pair = 1,
+        bias: bool = True,
+        norm: nn.Module | None = None,
+        activation: Any = None,
+    ) -> None:
+        geometry = (kernel_size, stride, padding, dilation)
+        super().__init__(in_channels, out_channels, *geometry, bias=bias, norm=norm, activation=activation)
+        self.sampling = nn.Conv2d(in_channels, 3 * kernel_size**2, *geometry)
+        for parameter in self.sampling.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, x: Tensor) -> Tensor:
+        taps = self.sampling.out_channels // 3
+        offset, mask = self.sampling(x).split([2 * taps, taps], 1)
+        x = deform_conv2d(x, offset, mask.sigmoid(), self.weight, self.bias, self.stride, self.padding, self.dilation)
+        if self.norm is not None:
+            x = self.norm(x)
+        return x if self.activation is None else self.activation(x)

@@ -1,0 +1,71 @@
+"""Choosing detections in whole batches, in a form that exports to ONNX for any image size.
+
+B: images    L: locations    C: classes    N: candidates    K: those kept
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchvision.ops import nms
+
+
+def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The best `k` along the last axis, or all where there are fewer."""
+    length: Any = scores.shape[-1]  # a tensor while tracing, which keeps the comparison in the graph
+    return scores.topk(length.clamp(max=k) if isinstance(length, Tensor) else min(length, k), scores.dim() - 1)
+
+
+def take(values: Tensor, index: Tensor) -> Tensor:
+    """Rows `index` (B, K) of each image's `values` (B, N, D)."""
+    first = torch.arange(values.shape[0], device=index.device)[:, None] * values.shape[1]
+    return values.flatten(0, 1)[index + first]
+
+
+def top_pairs(scores: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The best `k` of `scores` (B, C, L): their values, locations and classes, each (B, K).
+
+    The best k pairs lie at the k locations with the best maxima, so only those are ranked by class.
+    """
+    classes = scores.shape[1]
+    _, locations = top_k(scores.amax(1), k)
+    shortlist = scores.gather(2, locations[:, None].expand(-1, classes, -1)).transpose(1, 2)
+    values, index = top_k(shortlist.flatten(1), k)
+    rank = torch.div(index, classes, rounding_mode="trunc")
+    return values, locations.gather(1, rank), index - rank * classes
+
+
+class _Survivors(torch.autograd.Function):
+    """ONNX's NonMaxSuppression: rows of (image, 0, candidate) for the boxes with a positive score that survive."""
+
+    @staticmethod
+    def forward(ctx: Any, boxes: Tensor, scores: Tensor, threshold: float, limit: int) -> Tensor:
+        rows = []
+        for image, (image_boxes, image_scores) in enumerate(zip(boxes, scores[:, 0], strict=True)):
+            live = image_scores.gt(0).nonzero()[:, 0]
+            kept = live[nms(image_boxes[live], image_scores[live], threshold)[:limit]]
+            rows.append(torch.stack([torch.full_like(kept, image), torch.zeros_like(kept), kept], 1))
+        return torch.cat(rows)
+
+    @staticmethod
+    def symbolic(g: Any, boxes: Any, scores: Any, threshold: float, limit: int) -> Any:
+        options = (g.op("Constant", value_t=torch.tensor([value])) for value in (limit, float(threshold), 1e-12))
+        return g.op("NonMaxSuppression", boxes, scores, *options)
+
+
+def keep_best(boxes: Tensor, scores: Tensor, groups: Tensor, *, threshold: float, k: int) -> tuple[Tensor, Tensor]:
+    """Greedy non-maximum suppression within each group, then the best `k`.
+
+    Args:
+        boxes: (B, N, 4) as x1, y1, x2, y2.
+        scores: (B, N). Zero marks a row that is not a candidate.
+        groups: (B, N) integers, usually classes.
+
+    Returns:
+        The scores and the indices of the rows kept, both (B, K). Rows beyond the survivors score zero.
+    """
+    span = boxes.amax((1, 2), keepdim=True) - boxes.amin((1, 2), keepdim=True) + 1
+    rows = _Survivors.apply(boxes + groups[..., None] * span, scores[:, None], threshold, k)
+    index = rows[:, 0] * scores.shape[1] + rows[:, 2]
+    flat = scores.flatten()
+    return top_k(torch.zeros_like(flat).scatter(0, index, flat[index]).view_as(scores), k)

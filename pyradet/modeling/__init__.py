@@ -1,0 +1,16 @@
+"""What a detector is built from, and what the trainer and the predictor expect of one."""
+
+from .detector import Detector, Objects
+from .registry import buildable
+from .resnet import IMAGENET_MEAN, IMAGENET_STD, resnet, resnet_from_yacs, use_imagenet_resnet
+
+__all__ = [
+    "IMAGENET_MEAN",
+    "IMAGENET_STD",
+    "Detector",
+    "Objects",
+    "buildable",
+    "resnet",
+    "resnet_from_yacs",
+    "use_imagenet_resnet",
+]

@@ -1,0 +1,120 @@
+"""The contract between a detector and everything that trains, evaluates, runs or exports it.
+
+B: images    H, W: image size    N: labelled objects in a batch    K: detections for each image
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from detectron2.modeling import Backbone, build_backbone
+from detectron2.structures import ImageList, Instances
+from torch import Tensor, nn
+
+from .outputs import detect_each
+
+
+class Objects(NamedTuple):
+    """A batch's labelled objects in flat tensors."""
+
+    boxes: Tensor  # (N, 4): x1, y1, x2, y2 in input pixels
+    classes: Tensor  # (N,)
+    images: Tensor  # (N,): the image that each is in
+
+    @classmethod
+    def of(cls, targets: Sequence[Instances], device: torch.device) -> "Objects":
+        fields = (
+            torch.cat([target.gt_boxes.tensor for target in targets]),
+            torch.cat([target.gt_classes for target in targets]),
+            torch.repeat_interleave(torch.tensor([len(target) for target in targets])),
+        )
+        return cls(*(field.to(device, non_blocking=True) for field in fields))
+
+
+class Detector(nn.Module):
+    """A Detectron2 meta-architecture whose inference is one traceable function. Subclasses write `losses` and `detect`.
+
+    Attributes:
+        class_layers: prefixes of the parameters that start afresh when the classes change.
+        takes_batches: whether `detect` accepts more than one image.
+    """
+
+    class_layers: tuple[str, ...] = ()
+    takes_batches = True
+    pixel_mean: Tensor
+    pixel_std: Tensor
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        max_detections: int,
+        pixel_mean: Sequence[float],
+        pixel_std: Sequence[float],
+        input_format: str,
+    ) -> None:
+        super().__init__()
+        self.backbone, self.max_detections, self.input_format = backbone, max_detections, input_format
+        self.register_buffer("pixel_mean", torch.tensor(list(pixel_mean)).view(3, 1, 1), persistent=False)
+        self.register_buffer("pixel_std", torch.tensor(list(pixel_std)).view(3, 1, 1), persistent=False)
+
+    @classmethod
+    def from_config(cls, cfg: Any) -> dict[str, Any]:
+        """The arguments that every detector takes from a YAML config."""
+        return {
+            "backbone": build_backbone(cfg),
+            "max_detections": cfg.TEST.DETECTIONS_PER_IMAGE,
+            "pixel_mean": cfg.MODEL.PIXEL_MEAN,
+            "pixel_std": cfg.MODEL.PIXEL_STD,
+            "input_format": cfg.INPUT.FORMAT,
+        }
+
+    def losses(self, images: ImageList, targets: list[Instances]) -> dict[str, Tensor]:
+        """`images` are normalised, padded and on the model's device. `targets` are as the mapper made them."""
+        raise NotImplementedError
+
+    def detect(self, images: Tensor, size: tuple[Any, Any]) -> tuple[Tensor, ...]:
+        """Detect in normalised, padded images (B, 3, H, W) whose height and width before padding were `size`.
+
+        Returns:
+            Boxes (B, K, 4) as x1, y1, x2, y2; scores (B, K), falling, zero for unused rows; classes (B, K); and,
+            from a model with masks, each box's mask probabilities (B, K, M, M).
+        """
+        raise NotImplementedError
+
+    @property
+    def device(self) -> torch.device:
+        return self.pixel_mean.device
+
+    def padded(self, side: Any) -> Any:
+        """The length to which a side is padded."""
+        multiple = max(1, self.backbone.size_divisibility)
+        return (side + multiple - 1) // multiple * multiple
+
+    def _prepare(self, images: Tensor, height: Any, width: Any) -> Tensor:
+        images = (images.to(self.device, non_blocking=True).float() - self.pixel_mean) / self.pixel_std
+        return F.pad(images, (0, self.padded(width) - images.shape[3], 0, self.padded(height) - images.shape[2]))
+
+    def infer(self, images: Tensor) -> tuple[Tensor, ...]:
+        """`detect` for images (B, 3, H, W) of any one size, from 0 to 255, in `input_format`. Boxes are clipped."""
+        height, width = images.shape[2:]
+        prepared = self._prepare(images, height, width).contiguous(memory_format=torch.channels_last)
+        boxes, *rest = self.detect(prepared, (height, width))
+        xs, ys = boxes[..., 0::2].clamp(min=0).clamp(max=width), boxes[..., 1::2].clamp(min=0).clamp(max=height)
+        return torch.stack([xs, ys], 3).flatten(2), *rest
+
+    def forward(self, batched_inputs: list[dict[str, Any]]) -> Any:
+        """Detectron2's convention: a dict of losses in training, and otherwise `{"instances": …}` for each image."""
+        if not self.training:
+            return detect_each(self.infer, batched_inputs, batched=self.takes_batches)
+        sizes = [tuple(item["image"].shape[1:]) for item in batched_inputs]
+        height, width = map(max, zip(*sizes, strict=True))
+        images = torch.cat([self._prepare(item["image"][None], height, width) for item in batched_inputs])
+        batch = ImageList(images.contiguous(memory_format=torch.channels_last), sizes)
+        return self.losses(batch, [item["instances"] for item in batched_inputs])
+
+
+def trunk_of(model: nn.Module) -> tuple[str, Backbone]:
+    """The innermost backbone, which ImageNet weights are for, and the prefix of its parameters' names."""
+    name, trunk = [(name, module) for name, module in model.named_modules() if isinstance(module, Backbone)][-1]
+    return f"{name}.", trunk

@@ -1,0 +1,69 @@
+"""Detectron2's ResNet, laid out as torchvision's so that ImageNet weights give the same features."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from detectron2.modeling.backbone import BasicStem, ResNet
+from torch import Tensor
+
+from ..errors import UserError
+from .registry import buildable
+
+IMAGENET_MEAN = (123.675, 116.28, 103.53)
+IMAGENET_STD = (58.395, 57.12, 57.375)
+_RENAMES = (
+    (r"^conv1\.", "stem.conv1."),
+    (r"^bn1\.", "stem.conv1.norm."),
+    (r"\.bn(\d)\.", r".conv\1.norm."),
+    (r"\.downsample\.0\.", ".shortcut."),
+    (r"\.downsample\.1\.", ".shortcut.norm."),
+    *((rf"^layer{stage}\.", f"res{stage + 1}.") for stage in range(1, 5)),
+)
+
+
+@buildable
+def resnet(
+    *,
+    depth: int,
+    norm: str = "BN",
+    out_features: Sequence[str] = ("res2", "res3", "res4", "res5"),
+    freeze_at: int = 0,
+    stride_in_1x1: bool = False,
+) -> ResNet:
+    """Set `stride_in_1x1` only for weights from Detectron2's zoo. `freeze_at` 1 freezes the stem, 2 also res2."""
+    if depth not in (18, 34, 50, 101, 152):
+        raise UserError(f"There is no ResNet of depth {depth}. Choose 18, 34, 50, 101 or 152.")
+    options = {"stride_in_1x1": stride_in_1x1} if depth >= 50 else {}
+    stages = ResNet.make_default_stages(depth, norm=norm, **options)
+    return ResNet(BasicStem(norm=norm), stages, out_features=list(out_features), freeze_at=freeze_at)
+
+
+def use_imagenet_resnet(cfg: Any, *, depth: int, norm: str, freeze_at: int, out_features: list[str]) -> None:
+    """Set a YAML config's trunk and preprocessing to what torchvision's weights expect."""
+    options = cfg.MODEL.RESNETS
+    options.DEPTH, options.NORM, options.OUT_FEATURES, options.STRIDE_IN_1X1 = depth, norm, out_features, False
+    cfg.MODEL.BACKBONE.FREEZE_AT = freeze_at
+    cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD, cfg.INPUT.FORMAT = list(IMAGENET_MEAN), list(IMAGENET_STD), "RGB"
+
+
+def resnet_from_yacs(cfg: Any) -> ResNet:
+    options = cfg.MODEL.RESNETS
+    return resnet(
+        depth=options.DEPTH,
+        norm=options.NORM,
+        out_features=options.OUT_FEATURES,
+        freeze_at=cfg.MODEL.BACKBONE.FREEZE_AT,
+        stride_in_1x1=options.STRIDE_IN_1X1,
+    )
+
+
+def from_torchvision(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A torchvision or timm ResNet's weights under Detectron2's names, without the classifier."""
+    renamed = {}
+    for name, tensor in weights.items():
+        for pattern, replacement in _RENAMES:
+            name = re.sub(pattern, replacement, name)
+        if not name.startswith("fc."):
+            renamed[name] = tensor
+    return renamed

@@ -8,12 +8,15 @@ from typing import Any
 
 import yaml
 from detectron2.config import LazyConfig, instantiate
+from detectron2.utils.file_io import PathManager
 from detectron2.utils.registry import locate
 from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from .errors import UserError, suggest
 from .modeling.registry import map_targets
+
+PathManager.set_logging(False)  # iopath's telemetry, which also prints a traceback on first use
 
 _PACKAGE = Path(__file__).parent
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"

@@ -67,7 +67,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tile", type=_at_least(64), nargs="?", const=0, metavar="PIXELS", help="detect in tiles")
     parser.add_argument("--size", type=_at_least(32), metavar="PIXELS", help="the long side that the network sees")
     parser.add_argument("--max-detections", type=_at_least(1), metavar="N", help="for each image or tile")
-    parser.add_argument("--batch-size", type=_at_least(1), metavar="N", help="default: 8 on a GPU, 2 on a CPU")
+    parser.add_argument("--batch-size", type=_at_least(1), metavar="N", help="default: 8 on a GPU, 1 on a CPU")
     parser.add_argument("--max-frames", type=_at_least(1), metavar="N", help="of each video or camera")
     parser.add_argument("--no-draw", action="store_true", help="write only predictions.json")
     parser.add_argument("--device", default="auto", help="auto, cpu or cuda")

@@ -36,15 +36,13 @@ class WindowTransform(T.Transform):
 
 
 class Resize(T.Augmentation):
-    """Scale to the largest size within both limits. A pair for `short_side` is a range to draw from."""
+    """Scale to the largest size within both limits, after drawing `short_side` from `smallest` to 1 times itself."""
 
-    def __init__(self, *, long_side: int, short_side: int | Sequence[int] | None = None) -> None:
-        self.long_side, self.short_side = long_side, short_side
+    def __init__(self, *, long_side: int, short_side: int | None = None, smallest: float = 1.0) -> None:
+        self.long_side, self.short_side, self.smallest = long_side, short_side, smallest
 
     def get_transform(self, image: np.ndarray) -> T.Transform:
-        short = self.short_side
-        if isinstance(short, Sequence):
-            short = int(np.random.randint(short[0], short[1] + 1))
+        short = round((self.short_side or self.long_side) * np.random.uniform(self.smallest, 1))
         original = (image.shape[1], image.shape[0])
         return WindowTransform(original, fit_size(*original, self.long_side, short))
 
@@ -53,18 +51,27 @@ class SquareCrop(T.Augmentation):
     """CenterNet's augmentation: a random square of the image, at a random scale.
 
     Args:
-        long_side: the image's size at test time.
+        long_side, short_side: the limits on the image's size at test time.
         scale: the range of the factor by which the square covers more of the image than at test time.
         fraction: the square's side as a share of `long_side`. Below 1, a step costs less.
         overhang: how far the square may stray past the image's edges, as a share of its side.
     """
 
-    def __init__(self, *, long_side: int, scale: Sequence[float], fraction: float = 1.0, overhang: float = 0.0) -> None:
-        self.long_side, self.scale, self.fraction, self.overhang = long_side, scale, fraction, overhang
+    def __init__(
+        self,
+        *,
+        long_side: int,
+        short_side: int | None = None,
+        scale: Sequence[float],
+        fraction: float = 1.0,
+        overhang: float = 0.0,
+    ) -> None:
+        self.long_side, self.short_side = long_side, short_side
+        self.scale, self.fraction, self.overhang = scale, fraction, overhang
 
     def get_transform(self, image: np.ndarray) -> T.Transform:
-        original = (image.shape[1], image.shape[0])
-        size = fit_size(*original, round(self.long_side / np.random.uniform(*self.scale)))
+        original, factor = (image.shape[1], image.shape[0]), np.random.uniform(*self.scale)
+        size = fit_size(*original, round(self.long_side / factor), round((self.short_side or self.long_side) / factor))
         side = max(32, round(self.long_side * self.fraction / 32) * 32)
         stray = self.overhang * side
         x, y = (round(np.random.uniform(min(0, n - side) - stray, max(0, n - side) + stray)) for n in size)

@@ -14,7 +14,9 @@ CLASSES = ("circle", "square", "triangle")
 _CORNERS = (40, 4, 3)
 
 
-def _draw(rng: np.random.Generator, width: int, height: int) -> tuple[np.ndarray, list[tuple[int, dict[str, Any]]]]:
+def draw_scene(
+    rng: np.random.Generator, width: int, height: int
+) -> tuple[np.ndarray, list[tuple[int, dict[str, Any]]]]:
     image = cv2.resize(rng.integers(20, 110, (3, 4, 3), np.uint8), (width, height), interpolation=cv2.INTER_CUBIC)
     placed: list[tuple[np.ndarray, float]] = []
     objects = []
@@ -41,7 +43,7 @@ def generate(root: Path, *, train: int = 200, val: int = 40, size: tuple[int, in
         images: list[dict[str, Any]] = []
         annotations: list[dict[str, Any]] = []
         for image_id in range(1, count + 1):
-            pixels, objects = _draw(rng, *size)
+            pixels, objects = draw_scene(rng, *size)
             name = f"synthetic_{split}_{image_id:04d}.jpg"
             Image.fromarray(pixels).save(root / split / name, quality=92)
             images.append({"id": image_id, "file_name": name, "width": size[0], "height": size[1]})

@@ -108,11 +108,14 @@ def _work(job: Job, dataset: Dataset, weights: Path | None, device: str) -> None
     cfg, options = job.config()
     keep_freed_memory()
     cfg.dataset.num_classes = len(dataset.classes)
+    wants_masks = cfg.dataloader.train.mapper.get("use_masks", False) and weights is None
     cfg.dataset.has_masks = cfg.dataset.has_masks and next(iter(dataset.splits.values())).has_masks
     most = max(split.most_objects for split in dataset.splits.values())
     cfg.dataset.max_detections = max(cfg.dataset.max_detections, detection_cap(most))
     torch.backends.cudnn.benchmark = options.cudnn_benchmark
     with folder.logging_to(Path(options.output_dir), main=comm.is_main_process()):
+        if wants_masks and not cfg.dataset.has_masks:
+            logger.info("The training data has no masks, so only boxes are trained.")
         if cfg.model.max_detections < most:
             logger.warning("model.max_detections is %d, and an image has %d objects.", cfg.model.max_detections, most)
         elif most > 100:

@@ -36,9 +36,10 @@ def check_architecture(cfg: DictConfig, checkpoint: Checkpoint, source: object) 
 def load_trained(cfg: DictConfig, path: Path, overridden: Collection[str], device: str) -> tuple[Any, Card]:
     """The model as it was trained, but for the keys that the command line overrides. `cfg` takes its image size."""
     if path.suffix.lower() == ".onnx":
-        from ..inference.runtime import open_onnx
+        from ..inference.opening import open_onnx
 
-        model, card = open_onnx(path)
+        model: Any = open_onnx(path)
+        card: Card = model.header
         cfg.model.input_format = "RGB"
     else:
         checkpoint = Checkpoint.read(path)

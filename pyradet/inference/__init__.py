@@ -1,0 +1,1 @@
+"""From a checkpoint or an ONNX file to detections: runtimes, export, tiling and drawing."""

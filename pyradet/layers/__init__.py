@@ -2,6 +2,6 @@
 
 from .deform import DeformConv2d, deform_conv2d
 from .fold import fold_norms
-from .selection import keep_best, take, top_k, top_pairs
+from .selection import cells_of, clip, keep_best, take, top_k, top_pairs
 
-__all__ = ["DeformConv2d", "deform_conv2d", "fold_norms", "keep_best", "take", "top_k", "top_pairs"]
+__all__ = ["DeformConv2d", "cells_of", "clip", "deform_conv2d", "fold_norms", "keep_best", "take", "top_k", "top_pairs"]

@@ -53,7 +53,9 @@ class _Survivors(torch.autograd.Function):
         return g.op("NonMaxSuppression", boxes, scores, *options)
 
 
-def keep_best(boxes: Tensor, scores: Tensor, groups: Tensor, *, threshold: float, k: int) -> tuple[Tensor, Tensor]:
+def keep_best(
+    boxes: Tensor, scores: Tensor, groups: Tensor, *, threshold: float, k: int
+) -> tuple[Tensor, Tensor, Tensor]:
     """Greedy non-maximum suppression within each group, then the best `k`.
 
     Args:
@@ -62,10 +64,23 @@ def keep_best(boxes: Tensor, scores: Tensor, groups: Tensor, *, threshold: float
         groups: (B, N) integers, usually classes.
 
     Returns:
-        The scores and the indices of the rows kept, both (B, K). Rows beyond the survivors score zero.
+        The same three, with K rows by falling score. Rows beyond the survivors score zero.
     """
     span = boxes.amax((1, 2), keepdim=True) - boxes.amin((1, 2), keepdim=True) + 1
     rows = _Survivors.apply(boxes + groups[..., None] * span, scores[:, None], threshold, k)
     index = rows[:, 0] * scores.shape[1] + rows[:, 2]
     flat = scores.flatten()
-    return top_k(torch.zeros_like(flat).scatter(0, index, flat[index]).view_as(scores), k)
+    scores, kept = top_k(torch.zeros_like(flat).scatter(0, index, flat[index]).view_as(scores), k)
+    return take(boxes, kept), scores, groups.gather(1, kept)
+
+
+def cells_of(locations: Tensor, width: Any) -> Tensor:
+    """The x and y, on a new last axis, of locations in a flattened map."""
+    y = torch.div(locations, width, rounding_mode="trunc")
+    return torch.stack([locations - y * width, y], locations.dim())
+
+
+def clip(boxes: Tensor, size: tuple[Any, Any]) -> Tensor:
+    """Boxes (B, N, 4) within an image's height and width."""
+    boxes = boxes.clamp(min=0)
+    return torch.stack([boxes[..., 0::2].clamp(max=size[1]), boxes[..., 1::2].clamp(max=size[0])], 3).flatten(2)

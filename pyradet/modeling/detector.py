@@ -12,6 +12,7 @@ from detectron2.modeling import Backbone, build_backbone
 from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
 
+from ..layers import clip
 from .outputs import detect_each
 
 
@@ -100,8 +101,7 @@ class Detector(nn.Module):
         height, width = images.shape[2:]
         prepared = self._prepare(images, height, width).contiguous(memory_format=torch.channels_last)
         boxes, *rest = self.detect(prepared, (height, width))
-        xs, ys = boxes[..., 0::2].clamp(min=0).clamp(max=width), boxes[..., 1::2].clamp(min=0).clamp(max=height)
-        return torch.stack([xs, ys], 3).flatten(2), *rest
+        return clip(boxes, (height, width)), *rest
 
     def forward(self, batched_inputs: list[dict[str, Any]]) -> Any:
         """Detectron2's convention: a dict of losses in training, and otherwise `{"instances": …}` for each image."""

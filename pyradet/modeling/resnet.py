@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from detectron2.modeling.backbone import BasicStem, ResNet
+from detectron2.modeling.backbone.resnet import BasicBlock, BasicStem, BottleneckBlock, ResNet
 from torch import Tensor
 
 from ..errors import UserError
@@ -12,6 +12,7 @@ from .registry import buildable
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_STD = (58.395, 57.12, 57.375)
+_BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
 _RENAMES = (
     (r"^conv1\.", "stem.conv1."),
     (r"^bn1\.", "stem.conv1.norm."),
@@ -30,13 +31,36 @@ def resnet(
     out_features: Sequence[str] = ("res2", "res3", "res4", "res5"),
     freeze_at: int = 0,
     stride_in_1x1: bool = False,
+    width: int = 64,
 ) -> ResNet:
-    """Set `stride_in_1x1` only for weights from Detectron2's zoo. `freeze_at` 1 freezes the stem, 2 also res2."""
-    if depth not in (18, 34, 50, 101, 152):
-        raise UserError(f"There is no ResNet of depth {depth}. Choose 18, 34, 50, 101 or 152.")
-    options = {"stride_in_1x1": stride_in_1x1} if depth >= 50 else {}
-    stages = ResNet.make_default_stages(depth, norm=norm, **options)
-    return ResNet(BasicStem(norm=norm), stages, out_features=list(out_features), freeze_at=freeze_at)
+    """A ResNet whose stages are `res2` to `res5`.
+
+    Args:
+        freeze_at: 1 freezes the stem, 2 also res2, and so on.
+        stride_in_1x1: only for weights from Detectron2's zoo.
+        width: of the stem. Pretrained weights need 64.
+    """
+    if depth not in _BLOCKS:
+        raise UserError(f"There is no ResNet of depth {depth}. Choose from {list(_BLOCKS)}.")
+    stages, before = [], width
+    for stage, count in enumerate(_BLOCKS[depth]):
+        inner, strides = width << stage, [2 if stage else 1] + [1] * (count - 1)
+        block, after, options = BasicBlock, inner, {}
+        if depth >= 50:
+            block, after, options = (
+                BottleneckBlock,
+                4 * inner,
+                {"bottleneck_channels": inner, "stride_in_1x1": stride_in_1x1},
+            )
+        stages.append(
+            ResNet.make_stage(
+                block, count, in_channels=before, out_channels=after, stride_per_block=strides, norm=norm, **options
+            )
+        )
+        before = after
+    return ResNet(
+        BasicStem(out_channels=width, norm=norm), stages, out_features=list(out_features), freeze_at=freeze_at
+    )
 
 
 def use_imagenet_resnet(cfg: Any, *, depth: int, norm: str, freeze_at: int, out_features: list[str]) -> None:

@@ -13,7 +13,7 @@ from detectron2.modeling import META_ARCH_REGISTRY, Backbone
 from detectron2.structures import ImageList, Instances
 from torch import Tensor
 
-from pyradet.layers import keep_best, take, top_pairs
+from pyradet.layers import cells_of, keep_best, top_pairs
 from pyradet.modeling import IMAGENET_MEAN, IMAGENET_STD, Detector, Objects, buildable
 
 from .boxes import BoxHead, LinearBoxes, LogBoxes
@@ -103,12 +103,10 @@ class MFT(Detector):
         spare = 1 if self.nms_threshold is None else 2
         values, locations, classes = top_pairs(peaks.flatten(2), spare * self.max_detections)
         scores = values.float().sigmoid() * (values > -1e3)
-        rows = torch.div(locations, logits.shape[3], rounding_mode="trunc")
-        cells = torch.stack([locations - rows * logits.shape[3], rows], 2)
-        owners = torch.arange(cells.shape[0], device=cells.device)[:, None].expand_as(rows)
+        cells = cells_of(locations, logits.shape[3])
+        owners = torch.arange(cells.shape[0], device=cells.device)[:, None].expand_as(locations)
         raw = self.box_head(features, owners.flatten(), cells.flatten(0, 1))
         boxes = self.boxes.decode(raw.view(cells.shape[0], -1, 4), cells) * STRIDE
         if self.nms_threshold is None:
             return boxes, scores, classes
-        scores, kept = keep_best(boxes, scores, classes, threshold=self.nms_threshold, k=self.max_detections)
-        return take(boxes, kept), scores, classes.gather(1, kept)
+        return keep_best(boxes, scores, classes, threshold=self.nms_threshold, k=self.max_detections)

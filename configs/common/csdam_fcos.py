@@ -1,0 +1,24 @@
+from detectron2.config import LazyCall as L
+
+from csdam_fcos import CSDAMFCOS, CSDAMFPN
+from pyradet.modeling import IMAGENET_MEAN, IMAGENET_STD, resnet
+
+model = L(CSDAMFCOS)(
+    backbone=L(CSDAMFPN)(
+        bottom_up=L(resnet)(depth=101, norm="FrozenBN", freeze_at=2, out_features=["res3", "res4", "res5"]),
+        out_channels=256,
+        csdam=True,
+        deformable="outputs",
+    ),
+    num_classes="${dataset.num_classes}",
+    size_limits=[64, 128, 256, 512],
+    tower_depth=4,
+    deformable_towers=False,
+    class_threshold=0.05,
+    candidates=1000,
+    nms_threshold=0.6,
+    max_detections="${dataset.max_detections}",
+    pixel_mean=IMAGENET_MEAN,
+    pixel_std=IMAGENET_STD,
+    input_format="RGB",
+)

@@ -1,0 +1,52 @@
+"""Mask R-CNN on pyradet's detector contract, with Detectron2's parts and its `GeneralizedRCNN`'s parameter names."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from detectron2.modeling import Backbone, StandardROIHeads
+from detectron2.modeling.proposal_generator import RPN
+from detectron2.structures import ImageList, Instances
+from torch import Tensor
+
+from pyradet.modeling import Detector, buildable
+
+from .inference import classify, propose, segment
+
+
+@buildable
+class MaskRCNN(Detector):
+    """`pad_to` pads every image with zeros to at least that square, as the paper does at 1024."""
+
+    class_layers = ("roi_heads.box_predictor.", "roi_heads.mask_head.predictor.")
+    takes_batches = False
+
+    def __init__(
+        self,
+        *,
+        backbone: Backbone,
+        proposal_generator: RPN,
+        roi_heads: StandardROIHeads,
+        pad_to: int = 0,
+        max_detections: int = 100,
+        pixel_mean: Sequence[float],
+        pixel_std: Sequence[float],
+        input_format: str,
+    ) -> None:
+        super().__init__(backbone, max_detections, pixel_mean, pixel_std, input_format)
+        self.proposal_generator, self.roi_heads, self.pad_to = proposal_generator, roi_heads, pad_to
+
+    def padded(self, side: Any) -> Any:
+        return super().padded(side.clamp(min=self.pad_to) if isinstance(side, Tensor) else max(side, self.pad_to))
+
+    def losses(self, images: ImageList, targets: list[Instances]) -> dict[str, Tensor]:
+        targets = [target.to(self.device) for target in targets]
+        features = self.backbone(images.tensor)
+        proposals, losses = self.proposal_generator(images, features, targets)
+        return losses | self.roi_heads(images, features, proposals, targets)[1]
+
+    def detect(self, images: Tensor, size: tuple[Any, Any]) -> tuple[Tensor, ...]:
+        features = self.backbone(images)
+        proposals, valid = propose(self.proposal_generator, features, size, at_least=self.max_detections)
+        boxes, scores, classes = classify(self.roi_heads, features, proposals, valid, size, self.max_detections)
+        masks = [segment(self.roi_heads, features, boxes, classes)] if self.roi_heads.mask_on else []
+        return tuple(output[None] for output in (boxes, scores, classes, *masks))

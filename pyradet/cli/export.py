@@ -1,0 +1,13 @@
+import argparse
+
+from ..checkpoint.sources import resolve
+from ..errors import UserError
+from ..inference.export import export
+
+
+def main(args: argparse.Namespace) -> None:
+    if args.out.suffix.lower() != ".onnx":
+        raise UserError(f"{args.out}: the name must end with .onnx.")
+    if args.int8 and args.data is None:
+        raise UserError("--int8 calibrates on your training images. Pass --data PATH.")
+    export(resolve(args.model, hub_file="model_final.pth", option="MODEL"), args.out, data=args.data, int8=args.int8)

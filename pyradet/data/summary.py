@@ -1,0 +1,75 @@
+"""What `pyradet check` shows of a dataset."""
+
+import hashlib
+import os
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from ..drawing import draw
+from . import rle
+from .dataset import Dataset
+from .images import ImageError, fit_size, read_image, resize
+from .problems import Problem
+from .split import Split
+
+SIZES = {"small": "under 32 x 32 pixels", "medium": "up to 96 x 96", "large": "over 96 x 96"}
+
+
+def summarise(split: Split) -> dict[str, Any]:
+    objects = split.objects
+    by_size = np.bincount(np.digitize(objects["area"], (32**2, 96**2)), minlength=3)
+    by_class = np.bincount(objects["label"], minlength=len(split.classes))
+    return {
+        "images": len(split),
+        "objects": len(objects),
+        "backgrounds": int((np.diff(split.starts) == 0).sum()),
+        "masks": int(np.count_nonzero(np.diff(split.segmentations.spans))),
+        "most_objects": split.most_objects,
+        "classes": dict(zip(split.classes, by_class.tolist(), strict=True)),
+        "sizes": dict(zip(SIZES, by_size.tolist(), strict=True)),
+    }
+
+
+def shared_images(dataset: Dataset) -> list[Problem]:
+    """Files with the same bytes in two splits. Only those whose lengths match across splits are read."""
+    by_length = defaultdict(list)
+    for name, split in dataset.splits.items():
+        for file in filter(os.path.isfile, map(split.file, range(len(split)))):
+            by_length[os.path.getsize(file)].append((name, file))
+    problems = []
+    for group in by_length.values():
+        first: dict[bytes, tuple[str, str]] = {}
+        for name, file in group if group[0][0] != group[-1][0] else ():
+            with open(file, "rb") as stream:
+                other_name, other = first.setdefault(hashlib.file_digest(stream, "sha256").digest(), (name, file))
+            if other_name != name:
+                message = f"this {name} image is also in {other_name}, as {other}; scores on it will be too high"
+                problems.append(Problem(file, message, "warning"))
+    return problems
+
+
+def _sample(split: Split, index: int, side: int) -> np.ndarray:
+    pixels, rows = read_image(split.file(index)), split.rows(index)
+    height, width = pixels.shape[:2]
+    masks = (rle.to_patch(mask, width, height) for mask in map(split.segmentation, rows) if mask)
+    size = fit_size(width, height, side)
+    small = resize(draw(pixels, np.zeros((0, 4)), [], [], masks=masks), size)
+    objects = split.objects[rows.start : rows.stop]
+    return draw(small, objects["box"] * size[0] / width, objects["label"].tolist(), split.classes)
+
+
+def sheet(dataset: Dataset, columns: int = 4, side: int = 480) -> np.ndarray:
+    """Labelled images as the trainer will read them: two rows for training, then one for each other split."""
+    rng, rows = np.random.default_rng(0), []
+    for name, split in dataset.splits.items():
+        cells = np.full((2 if name == "train" else 1, columns, side + 8, side + 8, 3), 255, np.uint8)
+        for cell, index in zip(cells.reshape(-1, *cells.shape[2:]), rng.permutation(len(split)).tolist(), strict=False):
+            try:
+                picture = _sample(split, index, side)
+            except ImageError:
+                continue  # already among the problems
+            cell[4 : 4 + picture.shape[0], 4 : 4 + picture.shape[1]] = picture
+        rows += [np.hstack(list(row)) for row in cells]
+    return np.vstack(rows)

@@ -1,0 +1,64 @@
+"""A checkpoint or an ONNX file → the fastest runtime for it."""
+
+from pathlib import Path
+
+import torch
+
+from ..checkpoint.card import Card
+from ..checkpoint.format import Checkpoint
+from ..errors import UserError
+from ..files import write_bytes
+from ..modeling import registry
+from . import cache
+from .onnx_file import to_onnx
+from .runtime import OnnxRuntime, OpenVino, Ort, Runtime, TorchRuntime
+
+RUNTIMES = ("auto", "openvino", "onnxruntime", "torch")
+
+
+def open_onnx(path: Path, runtime: str = "auto") -> OnnxRuntime:
+    if runtime == "onnxruntime":
+        return Ort(path)
+    with cache.folder_for(path, set()) as folder:
+        return OpenVino(path, folder)
+
+
+def open_model(path: Path, *, device: str, runtime: str, max_detections: int | None) -> tuple[Runtime, Card]:
+    if runtime not in RUNTIMES:
+        raise UserError(f"There is no runtime {runtime!r}. Choose from {', '.join(RUNTIMES)}.")
+    if device.partition(":")[0] not in ("auto", "cpu", "cuda"):
+        raise UserError(f"There is no device {device!r}. Choose auto, cpu, cuda or cuda:N.")
+    is_onnx, on_gpu = path.suffix.lower() == ".onnx", device.startswith("cuda")
+    if on_gpu and not torch.cuda.is_available():
+        raise UserError(f"The device {device} was asked for, and PyTorch finds no GPU. Use the device cpu.")
+    if on_gpu and (is_onnx or runtime not in ("auto", "torch")):
+        raise UserError(f"{path}: only a checkpoint runs on a GPU here, and only on the torch runtime.")
+    if is_onnx:
+        if runtime == "torch" or max_detections is not None:
+            raise UserError(f"{path}: the torch runtime, and another limit on detections, both need the checkpoint.")
+        opened = open_onnx(path, runtime)
+        return opened, opened.header
+
+    checkpoint = Checkpoint.read(path)
+    if max_detections is not None:
+        checkpoint.config["max_detections"] = max_detections
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() and runtime in ("auto", "torch") else "cpu"
+    if runtime == "torch" or device != "cpu":
+        return TorchRuntime(checkpoint.build(path), device), checkpoint.card
+    with cache.folder_for(path, _packages(checkpoint, path), max_detections) as folder:
+        graph = folder / "model.onnx"
+        if not graph.exists():
+            write_bytes(graph, to_onnx(checkpoint.build(path), checkpoint.card).SerializeToString())
+        return Ort(graph) if runtime == "onnxruntime" else OpenVino(graph, folder), checkpoint.card
+
+
+def _packages(checkpoint: Checkpoint, path: Path) -> set[str]:
+    packages = {"pyradet"}
+    try:
+        registry.map_targets(
+            checkpoint.config, lambda name: packages.add(registry.lookup(name).__module__.split(".")[0])
+        )
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
+    return packages - {"detectron2"}

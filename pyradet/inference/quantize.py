@@ -1,0 +1,58 @@
+"""Post-training int8 quantisation of an ONNX graph, with NNCF."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+
+import nncf
+import numpy as np
+import onnx
+
+_WEIGHTED = {"Conv", "ConvTranspose", "Gemm"}
+_BETWEEN = {"Add", "Relu", "Clip", "HardSwish", "MaxPool", "Resize", "Concat", "Flatten", "InstanceNormalization"}
+
+
+def _quantised(graph: onnx.GraphProto) -> set[str]:
+    """The layers that feed other layers, and the residual sums between them.
+
+    The last layer of each head, and all the decoding after it, stay in float32: they cost little, and rounding a
+    coordinate or a score there costs accuracy directly.
+    """
+    readers, makers = defaultdict(list), {name: node for node in graph.node for name in node.output}
+    for node in graph.node:
+        for name in node.input:
+            readers[name].append(node)
+
+    def feeds_layer(node: onnx.NodeProto, depth: int = 8) -> bool:
+        after = readers[node.output[0]]
+        passes = _BETWEEN | {"Reshape", "Mul"}
+        return any(
+            n.op_type in _WEIGHTED or (depth and n.op_type in passes and feeds_layer(n, depth - 1)) for n in after
+        )
+
+    def after_layer(node: onnx.NodeProto) -> bool:
+        return any(name in makers and makers[name].op_type in _WEIGHTED for name in node.input)
+
+    chosen = {node.name for node in graph.node if node.op_type in _WEIGHTED and feeds_layer(node)}
+    chosen |= {node.name for node in graph.node if node.op_type == "Add" and after_layer(node) and feeds_layer(node)}
+    return chosen | {
+        node.name for node in graph.node if node.op_type in ("Relu", "Clip", "MaxPool") and feeds_layer(node)
+    }
+
+
+def quantize(model: onnx.ModelProto, images: Sequence[np.ndarray]) -> onnx.ModelProto:
+    """`images` are uint8 RGB (H, W, 3), at the size that the model sees."""
+    nncf.set_log_level(logging.ERROR)
+    chosen = _quantised(model.graph)
+    result = nncf.quantize(
+        model,
+        nncf.Dataset(images, lambda image: {"images": image[None]}),
+        subset_size=len(images),
+        preset=nncf.QuantizationPreset.MIXED,
+        target_device=nncf.TargetDevice.CPU,
+        ignored_scope=nncf.IgnoredScope(
+            names=[n.name for n in model.graph.node if n.name not in chosen], validate=False
+        ),
+    )
+    onnx.helper.set_model_props(result, {entry.key: entry.value for entry in model.metadata_props})
+    return result

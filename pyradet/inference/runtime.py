@@ -1,0 +1,107 @@
+"""The ways to run a model. Each is called as a Detectron2 model is, on RGB images."""
+
+import copy
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import UserError
+from ..layers import fold_norms
+from ..modeling.outputs import detect_each
+from .onnx_file import Header
+
+if TYPE_CHECKING:
+    from ..modeling import Detector
+
+
+class Runtime:
+    takes_batches: bool
+    max_detections: int
+    on_gpu = False
+
+    def infer(self, images: Tensor) -> Sequence[Tensor]:
+        """As `Detector.infer`, for uint8 RGB images."""
+        raise NotImplementedError
+
+    def __call__(self, inputs: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+        return detect_each(self.infer, inputs, batched=self.takes_batches)
+
+
+class TorchRuntime(Runtime):
+    """Folded weights and `channels_last`; on a GPU, also float16."""
+
+    def __init__(self, model: "Detector", device: str) -> None:
+        self.model = copy.deepcopy(model).eval().requires_grad_(False)
+        fold_norms(self.model)
+        self.model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.takes_batches, self.max_detections = model.takes_batches, model.max_detections
+        self.on_gpu = self.model.device.type == "cuda"
+
+    def infer(self, images: Tensor) -> Sequence[Tensor]:
+        images = images.to(self.model.device, non_blocking=True)
+        with torch.no_grad(), torch.autocast("cuda", torch.float16, enabled=images.is_cuda):
+            outputs = self.model.infer(images.flip(1) if self.model.input_format == "BGR" else images)
+        return [output.cpu() for output in outputs]
+
+
+class OnnxRuntime(Runtime):
+    """A runtime for the ONNX file. Its input size is free, so a new size compiles nothing."""
+
+    def __init__(self, header: Header) -> None:
+        self.header, self.takes_batches, self.max_detections = header, header.takes_batches, header.max_detections
+
+    def run(self, images: np.ndarray) -> Sequence[np.ndarray]:
+        raise NotImplementedError
+
+    def infer(self, images: Tensor) -> Sequence[Tensor]:
+        return [torch.from_numpy(output) for output in self.run(images.permute(0, 2, 3, 1).contiguous().numpy())]
+
+
+class OpenVino(OnnxRuntime):
+    def __init__(self, path: Path, cache: Path | None = None) -> None:
+        """`cache` is a folder in which to keep the compiled model."""
+        import openvino
+
+        core = openvino.Core()
+        # Left alone, OpenVINO drops to bfloat16 or float16 on processors that have them.
+        options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+        super().__init__(read_header(path))
+        try:
+            self.model = core.compile_model(path, "CPU", options | ({"CACHE_DIR": str(cache)} if cache else {}))
+        except RuntimeError as error:
+            raise UserError(f"{path}: OpenVINO cannot run this model; try --runtime onnxruntime.\n{error}") from error
+        self.requests = threading.local()  # a request serves one thread at a time
+
+    def run(self, images: np.ndarray) -> Sequence[np.ndarray]:
+        if not hasattr(self.requests, "own"):
+            self.requests.own = self.model.create_infer_request()
+        return self.requests.own.infer([images], share_inputs=True).to_tuple()
+
+
+class Ort(OnnxRuntime):
+    def __init__(self, path: Path) -> None:
+        import onnxruntime
+
+        super().__init__(read_header(path))
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        self.session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+
+    def run(self, images: np.ndarray) -> Sequence[np.ndarray]:
+        return self.session.run(None, {"images": images})
+
+
+def read_header(path: Path) -> Header:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        proto = onnx.load_model(path, format="protobuf", load_external_data=False)
+    except (OSError, DecodeError) as error:
+        raise UserError(f"{path}: not a readable ONNX file; it may be truncated ({error}).") from error
+    return Header.parse({entry.key: entry.value for entry in proto.metadata_props}, path)

@@ -1,0 +1,119 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+from detectron2.structures import Boxes, Instances
+
+from pyradet.cli import main
+from pyradet.config import load_config, resolve
+from pyradet.modeling import registry
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared" / "data"
+
+# Each fine-tuning recipe, narrowed until it trains in seconds. A new detector joins the contract suite here.
+DETECTORS = {
+    "mft": ["model.backbone.channels=[32,32,32]", "model.hidden=16"],
+    "csdam_fcos": ["model.backbone.out_channels=32", "model.tower_depth=1"],
+    "improved_fpn": [
+        "model.backbone.out_channels=16",
+        "model.roi_heads.box_head.fc_dims=[64,64]",
+        "model.roi_heads.batch_size_per_image=32",
+        "model.roi_heads.masks_per_image=4",
+        "model.proposal_generator.post_nms_topk=[50,100]",
+        "model.proposal_generator.pre_nms_topk=[100,100]",
+    ],
+}
+TINY = [
+    "model.backbone.bottom_up.width=8",
+    "model.backbone.bottom_up.freeze_at=0",
+    "image_size.long_side=96",
+    "dataset.max_detections=100",
+    "optimizer.params.trunk_factor=1",
+    "train.init_checkpoint=None",
+    "train.max_iter=4",
+    "train.eval_period=0",
+]
+
+
+def train_arguments(name, data, out, *extra):
+    config = ["--config-file", f"finetune/{name}_R18.py", "--data", data]
+    return [str(item) for item in ("train", *config, *TINY, *DETECTORS[name], f"train.output_dir={out}", *extra)]
+
+
+def train(name, data, out, *extra):
+    return main(train_arguments(name, data, out, *extra))
+
+
+def cli(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+def start(arguments, launcher=(), **options):
+    """The command in a process, and a process group, of its own."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
+    return subprocess.Popen([sys.executable, *launcher, "-m", "pyradet", *map(str, arguments)], **pipes, **options)
+
+
+def finish(process, status=0):
+    try:
+        output = process.communicate(timeout=240)[0]
+    finally:
+        process.kill()
+    assert process.returncode == status, output
+    return output
+
+
+def build(config, *overrides):
+    torch.manual_seed(0)
+    return registry.build(registry.describe(resolve(load_config(config, overrides).model)))
+
+
+def tiny(name, *overrides):
+    return build(f"finetune/{name}_R18.py", *TINY, *DETECTORS[name], "dataset.num_classes=3", *overrides)
+
+
+def randomise(model):
+    """Move gates, offsets and norms off the values at which they would hide a mistake."""
+    with torch.no_grad():
+        for key, tensor in model.state_dict().items():
+            if key.endswith("running_var"):
+                tensor.uniform_(0.7, 1.4)
+            elif tensor.is_floating_point():
+                tensor.add_(torch.randn_like(tensor) * (0.1 if tensor.ndim == 1 else 0.01))
+    return model
+
+
+def random_boxes(count, height, width, generator=None):
+    size = torch.tensor([width, height])
+    first, second = torch.rand(2, count, 2, generator=generator) * (size - 1)
+    return torch.cat([first.minimum(second), first.maximum(second) + 1], 1)
+
+
+def sample(height, width, objects):
+    """A training input of noise, with boxes and no masks."""
+    instances = Instances(
+        (height, width), gt_boxes=Boxes(random_boxes(objects, height, width)), gt_classes=torch.randint(3, (objects,))
+    )
+    return {"image": torch.randint(256, (3, height, width), dtype=torch.uint8), "instances": instances}
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def weights(path):
+    return torch.load(path, weights_only=True)["model"]
+
+
+def assert_same_weights(first, second):
+    torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=0)
+
+
+def assert_same_detections(first, second, atol=1e-3):
+    assert len(first) == len(second) > 0
+    assert first.pred_classes.tolist() == second.pred_classes.tolist()
+    torch.testing.assert_close(first.scores, second.scores, rtol=0, atol=atol)
+    torch.testing.assert_close(first.pred_boxes.tensor, second.pred_boxes.tensor, rtol=0, atol=50 * atol)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 __all__ = ["load", "model_zoo"]
 __version__ = "0.1.0"
+RUNTIMES = ("auto", "openvino", "onnxruntime", "torch", "compiled")
 
 # These libraries report usage unless told otherwise before they are imported.
 os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", NNCF_CI="1", ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")

@@ -16,7 +16,7 @@ SHARED = ROOT.parent / "shared" / "data"
 # Each fine-tuning recipe, narrowed until it trains in seconds. A new detector joins the contract suite here.
 DETECTORS = {
     "mft": ["model.backbone.channels=[32,32,32]", "model.hidden=16"],
-    "csdam_fcos": ["model.backbone.out_channels=32", "model.tower_depth=1"],
+    "csdam_fcos": ["model.backbone.out_channels=32", "model.tower_depth=2"],
     "improved_fpn": [
         "model.backbone.out_channels=16",
         "model.roi_heads.box_head.fc_dims=[64,64]",
@@ -117,3 +117,13 @@ def assert_same_detections(first, second, atol=1e-3):
     assert first.pred_classes.tolist() == second.pred_classes.tolist()
     torch.testing.assert_close(first.scores, second.scores, rtol=0, atol=atol)
     torch.testing.assert_close(first.pred_boxes.tensor, second.pred_boxes.tensor, rtol=0, atol=50 * atol)
+
+
+def wait_for_step(process, step):
+    """Read a run's output until it reports that step or a later one."""
+    lines = []
+    for line in process.stdout:
+        lines.append(line)
+        if line.startswith("step ") and int(line.split()[1].partition("/")[0]) >= step:
+            return
+    raise AssertionError("".join(lines))

@@ -58,7 +58,7 @@ def record(tmp_path_factory):
     """A red object as a polygon, a green one as RLE, a blue one with a box alone, and a crowd."""
     polygon = [[10, 12, 80, 20, 70, 60, 40, 45, 15, 100]]
     red = oracle.decode(oracle.frPyObjects(polygon, 120, 160))[..., 0]
-    green = cv2.ellipse(np.zeros_like(red), (115, 45), (35, 25), 30, 0, 360, 1, -1)
+    green = cv2.ellipse(np.zeros(red.shape, np.uint8), (115, 45), (35, 25), 30, 0, 360, 1, -1)
     blue = paste(np.ones((30, 60)), 80, 85, 120, 160)
     file = tmp_path_factory.mktemp("masks") / "a.png"
     Image.fromarray(np.dstack([red, green, blue]) * 255).save(file)

@@ -116,9 +116,10 @@ def test_paths_from_another_machine(tmp_path):
 @pytest.mark.parametrize("layout", ["coco", "roboflow coco", "roboflow voc", "voc in split folders", "yolo"])
 def test_splits_may_share_file_names(layout, tmp_path):
     dataset = {"train": [("1", (30, 20), [("cat", [1, 1, 9, 9])])], "val": [("1", (20, 30), [("cat", [2, 2, 9, 9])])]}
+    dataset["val"].append(("2", (20, 30), [("cat", [2, 2, 9, 9])]))
     assert read_back(LAYOUTS[layout](tmp_path, dataset)) == dataset
     next(file for file in tmp_path.rglob("1.png") if "val" in file.relative_to(tmp_path).parts).unlink()
-    assert "missing" in " ".join(messages(tmp_path)) or layout == "yolo" and "val" not in open_dataset(tmp_path).splits
+    assert "missing" in " ".join(messages(tmp_path))
 
 
 def test_labelimg_folders(tmp_path):

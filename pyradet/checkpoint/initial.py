@@ -13,6 +13,7 @@ from torch import Tensor
 from ..errors import UserError, some
 from ..modeling.detector import Detector, trunk_of
 from ..modeling.resnet import from_torchvision
+from ..modeling.timm_trunk import TimmTrunk
 from .format import Checkpoint, load_torch_file
 from .sources import resolve
 from .zoo_pickle import read_zoo_pickle
@@ -64,7 +65,10 @@ def initialise(model: Detector, source: str, classes: list[str]) -> list[str]:
     elif path.suffix == ".pkl" or not whole:
         _check_preprocessing(model, "BGR" if path.suffix == ".pkl" else "RGB", source)
     if not whole:
-        weights = from_torchvision(weights) if isinstance(trunk, ResNet) else weights
+        if isinstance(trunk, TimmTrunk):
+            weights = trunk.adopt(weights, model.pixel_mean, model.pixel_std, source)
+        elif isinstance(trunk, ResNet):
+            weights = from_torchvision(weights)
         weights = {prefix + name: tensor for name, tensor in weights.items()}
 
     own = {name: tensor for name, tensor in model.state_dict().items() if not name.endswith("num_batches_tracked")}

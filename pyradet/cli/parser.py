@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from .. import __version__
+from .. import RUNTIMES, __version__
 
 _SPLITS = ("train", "val", "test")
 _DATA = "a folder of COCO, VOC or YOLO labels and their images"
@@ -71,7 +71,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-frames", type=_at_least(1), metavar="N", help="of each video or camera")
     parser.add_argument("--no-draw", action="store_true", help="write only predictions.json")
     parser.add_argument("--device", default="auto", help="auto, cpu or cuda")
-    parser.add_argument("--runtime", default="auto", choices=("auto", "openvino", "onnxruntime", "torch"))
+    parser.add_argument("--runtime", default="auto", choices=RUNTIMES)
 
 
 def _export(parser: argparse.ArgumentParser) -> None:
@@ -79,6 +79,18 @@ def _export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, type=Path, metavar="FILE.onnx")
     parser.add_argument("--int8", action="store_true", help="quantise, and print AP and latency before and after")
     parser.add_argument("--data", metavar="PATH", help="the training data, to calibrate and validate --int8")
+
+
+def _benchmark(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("models", nargs="+", metavar="MODEL", help=f"{_MODEL}; or a config, with random weights")
+    parser.add_argument("--images", nargs="+", metavar="PATH", help="images or folders; by default, generated ones")
+    parser.add_argument("--runtime", nargs="+", default=["auto"], choices=RUNTIMES, help="one or more to compare")
+    parser.add_argument("--device", default="auto", help="auto, cpu or cuda")
+    parser.add_argument("--size", type=_at_least(32), metavar="PIXELS", help="the long side that the network sees")
+    parser.add_argument(
+        "--rounds", type=_at_least(1), default=20, metavar="N", help="timed calls of each (default: 20)"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def _demo(parser: argparse.ArgumentParser) -> None:
@@ -93,6 +105,7 @@ _COMMANDS = {
     "evaluate": (_evaluate, "Score a detections file: COCO AP and VOC mAP."),
     "predict": (_predict, "Detect objects in images and video."),
     "export": (_export, "Write a model as one ONNX file."),
+    "benchmark": (_benchmark, "Time models side by side, from decoded image to detections."),
     "demo": (_demo, "Train MFT, evaluate it and draw its predictions."),
 }
 

@@ -78,6 +78,11 @@ class Folder:
         """The split that the file's folders name, the innermost first."""
         return split_named(*reversed(str(file)[len(str(self.root)) :].split(os.sep)[:-1]))
 
+    @cached_property
+    def _split_folders(self) -> set[str | None]:
+        """The splits that keep their images in a folder of their own."""
+        return {self.split_of(image) for image in {os.path.dirname(image): image for image in self.images}.values()}
+
     def with_stem(self, stem: str) -> list[str]:
         return self._by_stem.get(path_parts(stem)[-1], [])
 
@@ -93,7 +98,7 @@ class Folder:
 
         A label in one split's folder never takes an image from another's: `train/1.jpg` is not a lost `val/1.jpg`.
         """
-        home = self.split_of(label_file)
+        home = self.split_of(label_file) or (split if split in self._split_folders else None)
         images = [image for image in images if home is None or self.split_of(image) in (home, None)]
         if len(images) == 1:
             return images[0]

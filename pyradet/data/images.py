@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from ..errors import UserError
 
@@ -38,7 +38,8 @@ class Header:
 @contextmanager
 def _opened(file: str | os.PathLike[str]) -> Iterator[Image.Image]:
     try:
-        with Image.open(file) as image:
+        # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles one that EXIF turns on its side.
+        with open(file, "rb") as stream, Image.open(stream) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image
@@ -46,6 +47,8 @@ def _opened(file: str | os.PathLike[str]) -> Iterator[Image.Image]:
         raise ImageError(file, f"the image is over the limit of {MAX_PIXELS // 10**6} megapixels; split it") from None
     except FileNotFoundError:
         raise ImageError(file, "the image is missing") from None
+    except UnidentifiedImageError:
+        raise ImageError(file, "the image is corrupt, or not in a format that Pillow reads") from None
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         raise ImageError(file, f"the image is corrupt or unreadable ({error})") from error
 
@@ -54,13 +57,12 @@ def read_header(file: str | os.PathLike[str], *, verify: bool = False) -> Header
     """With `verify`, also decode the pixels (a JPEG at an eighth of its size), which finds truncated files."""
     with _opened(file) as image:
         width, height = image.size
-        # Pillow turns a TIFF as it loads it, and already reports its upright size.
-        orientation = 1 if image.format == "TIFF" else image.getexif().get(ExifTags.Base.Orientation, 1)
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
         if verify:
             image.draft(None, (1, 1))
             image.load()
             _check_mode(image)
-    if orientation in (5, 6, 7, 8):
+    if orientation in (5, 6, 7, 8) and image.format != "TIFF":  # Pillow already reports a TIFF's upright size
         width, height = height, width
     return Header(width, height, orientation if orientation in range(1, 9) else 1)
 

@@ -18,7 +18,7 @@ class Checkpointer(Struct):
 
 
 class Amp(Struct):
-    enabled: bool = True  # float16 autocast, on GPUs only
+    enabled: bool = True  # float16 on a GPU; bfloat16 on a CPU that has instructions for it
 
 
 class Train(Struct):
@@ -33,6 +33,7 @@ class Train(Struct):
     amp: Amp = field(default_factory=Amp)
     clip_norm: Annotated[float, Meta(gt=0)] | None = None  # the limit on the gradient's norm
     cudnn_benchmark: bool = False  # worth setting where every batch has one size
+    compile: bool = False  # torch.compile the dense layers, which takes minutes and so suits long runs
     # The share of the run in which only the layers that `init_checkpoint` lacks are trained.
     new_layers_alone: Annotated[float, Meta(ge=0, le=1)] = 0.0
 

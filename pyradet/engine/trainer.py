@@ -19,6 +19,13 @@ from .options import Train
 _CURE = "Lower optimizer.lr, set train.clip_norm, or look at those images' labels. No checkpoint holds this step."
 
 
+def mixed_precision(device: torch.device) -> torch.dtype | None:
+    """The half-width type that the device computes in hardware, if any. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
+
+
 class Trainer(TrainerBase):
     """A step depends only on the weights, the optimiser's state, the seed and its own number.
 
@@ -42,7 +49,8 @@ class Trainer(TrainerBase):
         self.schedule, self.options, self.new_layers = schedule, options, set(new_layers)
         self.base_rates = [group["lr"] for group in optimizer.param_groups]
         self.on_gpu = model.device.type == "cuda"
-        self.scaler = torch.amp.GradScaler("cuda", enabled=self.on_gpu and options.amp.enabled)
+        self.precision = mixed_precision(model.device) if options.amp.enabled else None
+        self.scaler = torch.amp.GradScaler("cuda", enabled=self.precision == torch.float16)
         self.stop_request = 0  # a signal that this worker has received
         self.stop_signal = 0  # one that any has, as of the last report
         self._trainable = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
@@ -75,7 +83,7 @@ class Trainer(TrainerBase):
 
         torch.manual_seed(np.random.SeedSequence([self.options.seed, self.iter, comm.get_rank()]).generate_state(1)[0])
         try:
-            with torch.autocast("cuda", torch.float16, enabled=self.scaler.is_enabled()):
+            with torch.autocast(self.model.device.type, self.precision, enabled=self.precision is not None):
                 losses = self._network(batch)
         except FloatingPointError as error:  # Detectron2's RPN checks its own output
             raise UserError(_not_finite("The output of the proposal network", self.iter, files)) from error

@@ -71,6 +71,8 @@ def train(cfg: DictConfig, options: Train, dataset: Dataset, split: str, device:
     if start > options.max_iter:
         raise UserError(f"{folder / LAST} is already at step {start}. Set train.max_iter to that or more.")
     model.to(device, memory_format=torch.channels_last)
+    if options.compile:
+        model.compile_dense_layers()
     if options.new_layers_alone and new_layers:
         logger.info("The new layers train alone until step %d.", math.ceil(options.new_layers_alone * options.max_iter))
 

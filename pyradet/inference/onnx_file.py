@@ -66,7 +66,7 @@ def to_onnx(model: "Detector", card: Card) -> "onnx.ModelProto":
     buffer: Any = io.BytesIO()
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the tracer's cautions; `export` checks the graph at other sizes
-        names = _OUTPUTS[: len(graph(example))]
+        names = list(_OUTPUTS[: len(graph(example))])
         axes = {"images": batch | {1: "height", 2: "width"}} | {name: batch | {1: "detections"} for name in names}
         options: dict[str, Any] = {"input_names": ["images"], "output_names": names, "dynamic_axes": axes}
         torch.onnx.export(graph, (example,), buffer, opset_version=OPSET, dynamo=False, **options)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 
+from .. import RUNTIMES
 from ..checkpoint.card import Card
 from ..checkpoint.format import Checkpoint
 from ..errors import UserError
@@ -13,7 +14,7 @@ from . import cache
 from .onnx_file import to_onnx
 from .runtime import OnnxRuntime, OpenVino, Ort, Runtime, TorchRuntime
 
-RUNTIMES = ("auto", "openvino", "onnxruntime", "torch")
+_PYTORCH = ("torch", "compiled")
 
 
 def open_onnx(path: Path, runtime: str = "auto") -> OnnxRuntime:
@@ -31,11 +32,11 @@ def open_model(path: Path, *, device: str, runtime: str, max_detections: int | N
     is_onnx, on_gpu = path.suffix.lower() == ".onnx", device.startswith("cuda")
     if on_gpu and not torch.cuda.is_available():
         raise UserError(f"The device {device} was asked for, and PyTorch finds no GPU. Use the device cpu.")
-    if on_gpu and (is_onnx or runtime not in ("auto", "torch")):
-        raise UserError(f"{path}: only a checkpoint runs on a GPU here, and only on the torch runtime.")
+    if on_gpu and (is_onnx or runtime not in ("auto", *_PYTORCH)):
+        raise UserError(f"{path}: only a checkpoint runs on a GPU here, and only on the runtimes torch and compiled.")
     if is_onnx:
-        if runtime == "torch" or max_detections is not None:
-            raise UserError(f"{path}: the torch runtime, and another limit on detections, both need the checkpoint.")
+        if runtime in _PYTORCH or max_detections is not None:
+            raise UserError(f"{path}: PyTorch, and another limit on detections, both need the checkpoint.")
         opened = open_onnx(path, runtime)
         return opened, opened.header
 
@@ -43,9 +44,9 @@ def open_model(path: Path, *, device: str, runtime: str, max_detections: int | N
     if max_detections is not None:
         checkpoint.config["max_detections"] = max_detections
     if device == "auto":
-        device = "cuda" if torch.cuda.is_available() and runtime in ("auto", "torch") else "cpu"
-    if runtime == "torch" or device != "cpu":
-        return TorchRuntime(checkpoint.build(path), device), checkpoint.card
+        device = "cuda" if torch.cuda.is_available() and runtime in ("auto", *_PYTORCH) else "cpu"
+    if runtime in _PYTORCH or device != "cpu":
+        return TorchRuntime(checkpoint.build(path), device, compiled=runtime == "compiled"), checkpoint.card
     with cache.folder_for(path, _packages(checkpoint, path), max_detections) as folder:
         graph = folder / "model.onnx"
         if not graph.exists():

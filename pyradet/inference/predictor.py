@@ -118,7 +118,8 @@ def load(
         path: a file, a URL or `hf://OWNER/REPO[/FILE]`.
         threshold: by default, the one with the best F1 on the model's validation data.
         device: `cpu`, `cuda` or `cuda:N`. By default, a GPU where there is one.
-        runtime: `openvino`, `onnxruntime` or `torch`. By default, OpenVINO on a CPU and PyTorch on a GPU.
+        runtime: `openvino`, `onnxruntime`, `torch`, or `compiled` for `torch.compile`. By default, OpenVINO on a CPU
+            and `torch` on a GPU.
         size: the long side to scale images to, if not the one that the model was trained at.
         max_detections: the limit for each image, if not the model's own.
         batch_size: how many images of one size run together. By default, 8 on a GPU and 1 on a CPU.

@@ -33,7 +33,9 @@ def _quantised(graph: onnx.GraphProto) -> set[str]:
     def after_layer(node: onnx.NodeProto) -> bool:
         return any(name in makers and makers[name].op_type in _WEIGHTED for name in node.input)
 
-    chosen = {node.name for node in graph.node if node.op_type in _WEIGHTED and feeds_layer(node)}
+    stored = {tensor.name for tensor in graph.initializer}  # NNCF cannot round weights that the graph computes
+    layers = [node for node in graph.node if node.op_type in _WEIGHTED and node.input[1] in stored]
+    chosen = {node.name for node in layers if feeds_layer(node)}
     chosen |= {node.name for node in graph.node if node.op_type == "Add" and after_layer(node) and feeds_layer(node)}
     return chosen | {
         node.name for node in graph.node if node.op_type in ("Relu", "Clip", "MaxPool") and feeds_layer(node)

@@ -2,6 +2,7 @@
 
 import copy
 import threading
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ..errors import UserError
+from ..files import write_bytes
 from ..layers import fold_norms
 from ..modeling.outputs import detect_each
 from .onnx_file import Header
@@ -33,17 +35,21 @@ class Runtime:
 
 
 class TorchRuntime(Runtime):
-    """Folded weights and `channels_last`; on a GPU, also float16."""
+    """Folded weights and `channels_last`; on a GPU, also float16, and with `compiled` CUDA graphs."""
 
-    def __init__(self, model: "Detector", device: str) -> None:
+    def __init__(self, model: "Detector", device: str, *, compiled: bool = False) -> None:
         self.model = copy.deepcopy(model).eval().requires_grad_(False)
         fold_norms(self.model)
         self.model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.takes_batches, self.max_detections = model.takes_batches, model.max_detections
         self.on_gpu = self.model.device.type == "cuda"
+        if compiled:
+            self.model.compile_dense_layers(mode="reduce-overhead" if self.on_gpu else None)
 
     def infer(self, images: Tensor) -> Sequence[Tensor]:
         images = images.to(self.model.device, non_blocking=True)
+        if self.on_gpu:
+            torch.compiler.cudagraph_mark_step_begin()  # the last call's outputs have been copied out
         with torch.no_grad(), torch.autocast("cuda", torch.float16, enabled=images.is_cuda):
             outputs = self.model.infer(images.flip(1) if self.model.input_format == "BGR" else images)
         return [output.cpu() for output in outputs]
@@ -63,18 +69,32 @@ class OnnxRuntime(Runtime):
 
 
 class OpenVino(OnnxRuntime):
+    # Left alone, OpenVINO drops to bfloat16 or float16 on processors that have them.
+    OPTIONS = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+
     def __init__(self, path: Path, cache: Path | None = None) -> None:
         """`cache` is a folder in which to keep the compiled model."""
         import openvino
 
+        from . import winograd
+
         core = openvino.Core()
-        # Left alone, OpenVINO drops to bfloat16 or float16 on processors that have them.
-        options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+        # Machines of different kinds may share a home folder.
+        kind = repr([core.get_property("CPU", key) for key in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")])
+        compiled = cache and cache / f"{zlib.crc32(kind.encode()):08x}.blob"
         super().__init__(read_header(path))
-        try:
-            self.model = core.compile_model(path, "CPU", options | ({"CACHE_DIR": str(cache)} if cache else {}))
-        except RuntimeError as error:
-            raise UserError(f"{path}: OpenVINO cannot run this model; try --runtime onnxruntime.\n{error}") from error
+        if compiled and compiled.exists():
+            self._mapped = openvino.Tensor(np.memmap(compiled, mode="c"), shared_memory=True)
+            self.model = core.import_model(self._mapped, "CPU", self.OPTIONS)
+        else:
+            try:
+                graph = core.read_model(path)
+                winograd.rewrite(graph)
+                self.model = core.compile_model(graph, "CPU", self.OPTIONS)
+            except RuntimeError as error:
+                raise UserError(f"{path}: OpenVINO cannot run it; try --runtime onnxruntime.\n{error}") from error
+            if compiled:
+                write_bytes(compiled, self.model.export_model().getbuffer())
         self.requests = threading.local()  # a request serves one thread at a time
 
     def run(self, images: np.ndarray) -> Sequence[np.ndarray]:

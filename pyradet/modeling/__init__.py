@@ -3,12 +3,14 @@
 from .detector import Detector, Objects
 from .registry import buildable
 from .resnet import IMAGENET_MEAN, IMAGENET_STD, resnet, resnet_from_yacs, use_imagenet_resnet
+from .timm_trunk import TimmTrunk
 
 __all__ = [
     "IMAGENET_MEAN",
     "IMAGENET_STD",
     "Detector",
     "Objects",
+    "TimmTrunk",
     "buildable",
     "resnet",
     "resnet_from_yacs",

@@ -38,10 +38,12 @@ class Detector(nn.Module):
 
     Attributes:
         class_layers: prefixes of the parameters that start afresh when the classes change.
+        dense_layers: the modules whose work depends only on their input's size, and so can be compiled.
         takes_batches: whether `detect` accepts more than one image.
     """
 
     class_layers: tuple[str, ...] = ()
+    dense_layers: tuple[str, ...] = ("backbone",)
     takes_batches = True
     pixel_mean: Tensor
     pixel_std: Tensor
@@ -86,6 +88,11 @@ class Detector(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.pixel_mean.device
+
+    def compile_dense_layers(self, mode: str | None = None) -> None:
+        """`torch.compile`, in place. Parameters keep their names."""
+        for name in self.dense_layers:
+            self.get_submodule(name).compile(mode=mode)
 
     def padded(self, side: Any) -> Any:
         """The length to which a side is padded."""

@@ -30,6 +30,7 @@ class CSDAMFCOS(Detector):
     """
 
     class_layers = ("head.logits.",)
+    dense_layers = ("backbone", "head")
 
     @configurable
     def __init__(

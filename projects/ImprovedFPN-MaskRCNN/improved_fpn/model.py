@@ -18,6 +18,7 @@ class MaskRCNN(Detector):
     """`pad_to` pads every image with zeros to at least that square, as the paper does at 1024."""
 
     class_layers = ("roi_heads.box_predictor.", "roi_heads.mask_head.predictor.")
+    dense_layers = ("backbone", "proposal_generator.rpn_head")
     takes_batches = False
 
     def __init__(

@@ -37,6 +37,7 @@ class MFT(Detector):
     """
 
     class_layers = ("heatmap_head.logits.",)
+    dense_layers = ("backbone", "heatmap_head")
 
     @configurable
     def __init__(

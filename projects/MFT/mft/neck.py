@@ -14,12 +14,20 @@ from pyradet.modeling import buildable
 FEATURES = ("f3", "f2", "f1")  # at strides 16, 8 and 4
 
 
-def _stage(in_channels: int, channels: int, norm: str, deformable: bool) -> nn.Sequential:
+def _stage(in_channels: int, channels: int, size: int, norm: str, deformable: bool) -> nn.Sequential:
     conv = DeformConv2d if deformable else Conv2d
     deconv = nn.ConvTranspose2d(channels, channels, 4, stride=2, padding=1, bias=False)
     nn.init.xavier_uniform_(deconv.weight)
     return nn.Sequential(
-        conv(in_channels, channels, 3, padding=1, bias=False, norm=get_norm(norm, channels), activation=F.relu_),
+        conv(
+            in_channels,
+            channels,
+            size,
+            padding=size // 2,
+            bias=False,
+            norm=get_norm(norm, channels),
+            activation=F.relu_,
+        ),
         deconv,
         get_norm(norm, channels),
         nn.ReLU(inplace=True),
@@ -33,6 +41,7 @@ class DeconvNeck(Backbone):
     Args:
         ecf: add a 1×1 convolution of the trunk's feature of the same stride to each output.
         deformable: make each stage's 3×3 convolution DCNv2, as in CenterNet's released ResNet models.
+        kernel_size: of that convolution. `mft_lite` uses 1.
     """
 
     def __init__(
@@ -42,6 +51,7 @@ class DeconvNeck(Backbone):
         channels: Sequence[int] = (256, 128, 64),
         ecf: bool = True,
         deformable: bool = False,
+        kernel_size: int = 3,
         norm: str = "BN",
     ) -> None:
         super().__init__()
@@ -50,7 +60,7 @@ class DeconvNeck(Backbone):
         by_stride = {shape.stride: name for name, shape in shapes.items()}
         self.top, *self.sources = (by_stride[stride] for stride in (32, 16, 8, 4))
         widths = [shapes[self.top].channels, *channels]
-        self.stages = nn.ModuleList(_stage(before, after, norm, deformable) for before, after in pairwise(widths))
+        self.stages = nn.ModuleList(_stage(a, b, kernel_size, norm, deformable) for a, b in pairwise(widths))
         pairs = zip(self.sources, channels, strict=True)
         self.ecf = nn.ModuleList(nn.Conv2d(shapes[name].channels, width, 1) for name, width in pairs) if ecf else None
 

@@ -1,0 +1,18 @@
+"""Our light variant of MFT, not the paper's: all its modules, narrowed, on MobileNetV4. Pass --data PATH."""
+
+from detectron2.config import LazyCall as L
+
+from pyradet.modeling import TimmTrunk
+
+from .mft_R18 import dataloader, dataset, image_size, lr_multiplier, model, optimizer, train
+
+model.backbone.bottom_up = L(TimmTrunk)(name="mobilenetv4_conv_small.e2400_r224_in1k")
+model.backbone.update(channels=[96, 48, 32], kernel_size=1)
+model.hidden = 32
+
+optimizer.lr.lr = 2e-3
+
+train.max_iter = 3000
+train.eval_period = 1000
+train.init_checkpoint = "hf://timm/${model.backbone.bottom_up.name}"
+train.output_dir = "output/finetune/mft_lite"

@@ -12,6 +12,8 @@ env: .conda/.installed
 	.bootstrap/bin/python -m pip install --quiet "py-rattler>=0.15" pyyaml
 	.bootstrap/bin/python tools/make_env.py environment.yml .conda
 	rm -r .bootstrap
+	@# Conda's packages come without bytecode, which would treble start-up wherever it cannot be written later.
+	$(BIN)/python -W ignore -m compileall -qq -j0 .conda/lib/python3.12 || true
 	touch $@
 
 .conda/.installed: .conda/.built setup.cfg

@@ -50,7 +50,7 @@ def overfitted(once, shapes):
     def run(name):
         def make(folder):
             plain = ["dataloader.train.mapper.augmentations=${dataloader.test.mapper.augmentations}"]
-            assert train(name, shapes, folder, "train.max_iter=150", "optimizer.lr=0.005", *plain) == 0
+            assert train(name, shapes, folder, "train.max_iter=120", "optimizer.lr=0.003", *plain) == 0
 
         return once(f"overfitted-{name}", make)
 

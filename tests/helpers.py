@@ -16,7 +16,7 @@ SHARED = ROOT.parent / "shared" / "data"
 # Each fine-tuning recipe, narrowed until it trains in seconds. A new detector joins the contract suite here.
 DETECTORS = {
     "mft": ["model.backbone.channels=[32,32,32]", "model.hidden=16"],
-    "csdam_fcos": ["model.backbone.out_channels=32", "model.tower_depth=2"],
+    "csdam_fcos": ["model.backbone.out_channels=64", "model.tower_depth=1"],
     "improved_fpn": [
         "model.backbone.out_channels=16",
         "model.roi_heads.box_head.fc_dims=[64,64]",

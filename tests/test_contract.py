@@ -80,7 +80,7 @@ def test_checkpoint_round_trip(name, overfitted, shapes, tmp_path):
     checkpoint = Checkpoint.read(folder / "model_final.pth")
     assert (checkpoint.card.classes, checkpoint.card.long_side) == (["circle", "square", "triangle"], 96)
     torch.testing.assert_close(checkpoint.build("test").state_dict(), weights(folder / "model_final.pth"))
-    assert load_config(folder / "config.yaml").train.max_iter == 150
+    assert load_config(folder / "config.yaml").train.max_iter == 120
     options = [f"train.output_dir={tmp_path}", f"train.init_checkpoint={folder / 'model_final.pth'}"]
     assert cli("train", "--config-file", folder / "config.yaml", "--eval-only", *options) == 0
     assert read_json(tmp_path / "results.json") == read_json(folder / "results.json")

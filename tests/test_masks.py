@@ -81,7 +81,7 @@ def test_boxes_and_masks_stay_on_their_objects(record, augmentations, seed):
     assert 3 not in labels and instances.gt_masks.present().tolist() == [label != 2 for label in labels]
     for label in range(3):
         truth = (image[label] - np.delete(image, label, 0).max(0) > 110).astype(np.uint8)
-        core, halo = cv2.erode(truth, kernel), cv2.dilate(truth, kernel, iterations=2)
+        core, halo = cv2.erode(truth, kernel, borderValue=0), cv2.dilate(truth, kernel, iterations=2)
         if label not in labels:
             assert not cv2.erode(core, kernel).any()
             continue

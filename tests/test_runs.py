@@ -34,9 +34,10 @@ def undisturbed(once, shapes):
     return lambda name: once(f"undisturbed-{name}", lambda folder: train(name, shapes, folder, *LONG))
 
 
-def test_the_seed_decides_the_weights(shapes, tmp_path):
+@pytest.mark.parametrize("side", [96, 200], ids=["float32", "mixed precision where the processor has it"])
+def test_the_seed_decides_the_weights(name, side, shapes, tmp_path):
     for folder, seed in (("a", 1), ("b", 1), ("c", 2)):
-        assert train("mft", shapes, tmp_path / folder, f"train.seed={seed}") == 0
+        assert train(name, shapes, tmp_path / folder, f"train.seed={seed}", f"image_size.long_side={side}") == 0
     assert_same_weights(tmp_path / "a/model_final.pth", tmp_path / "b/model_final.pth")
     with pytest.raises(AssertionError):
         assert_same_weights(tmp_path / "a/model_final.pth", tmp_path / "c/model_final.pth")

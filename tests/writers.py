@@ -59,7 +59,8 @@ def voc(root, dataset=SIMPLE, labels="Annotations", images="JPEGImages", lists=T
     for split, items in dataset.items():
         for stem, size, objects in items:
             write_image(root / images.format(split) / f"{stem}.png", size, objects)
-            body = f"<filename>{escape(stem)}.png</filename>\n<size><width>{size[0]}</width><height>{size[1]}</height></size>\n"
+            body = f"<filename>{escape(stem)}.png</filename>\n"
+            body += f"<size><width>{size[0]}</width><height>{size[1]}</height></size>\n"
             for name, (x1, y1, x2, y2) in objects:
                 box = f"<xmin>{x1 + 1}</xmin><ymin>{y1 + 1}</ymin><xmax>{x2}</xmax><ymax>{y2}</ymax>"
                 body += f"<object><name>{escape(name)}</name><bndbox>{box}</bndbox></object>\n"
@@ -75,7 +76,8 @@ def yolo(root, dataset=SIMPLE, labels="labels/{}", images="images/{}"):
         for stem, (width, height), objects in items:
             write_image(root / images.format(split) / f"{stem}.png", (width, height), objects)
             lines = (
-                f"{names.index(name)} {(x1 + x2) / 2 / width} {(y1 + y2) / 2 / height} {(x2 - x1) / width} {(y2 - y1) / height}\n"
+                f"{names.index(name)} {(x1 + x2) / 2 / width} {(y1 + y2) / 2 / height} "
+                f"{(x2 - x1) / width} {(y2 - y1) / height}\n"
                 for name, (x1, y1, x2, y2) in objects
             )
             write_text(root / labels.format(split) / f"{stem}.txt", "".join(lines))

@@ -60,7 +60,7 @@ def read_headers(labels: Labels, *, verify: bool) -> list[Header | None]:
 
 
 def labelled_frame(pairs: Iterable[tuple[Labels, list[Header | None]]]) -> str | None:
-    """Whether the labelling tool showed images `upright` or as `stored`, going by those that EXIF turns on their side."""
+    """Whether the labelling tool showed images `upright` or as `stored`, going by those that lie on their side."""
     frames = set()
     for labels, headers in pairs:
         frames |= {_frame_by_size(size, header) for size, header in zip(labels.sizes, headers, strict=True) if header}
@@ -106,7 +106,7 @@ def _clip(split: Split, labels: Labels, source: str) -> Split:
     objects = split.objects
     limits = np.tile(np.where(split.sizes > 0, split.sizes, np.inf), 2)[objects["image"]]
     clipped = objects["box"].clip(0, limits)
-    keep = (clipped[:, 2:] > clipped[:, :2]).all(1)
+    keep = np.all(clipped[:, 2:] > clipped[:, :2], axis=1)
     # Tools differ by a pixel on where an image ends.
     moved = keep & (np.abs(clipped - objects["box"]) > 1.001).any(1)
     for rows, what in ((moved, "boxes past the image's edge were clipped"), (~keep, "empty boxes were dropped")):

@@ -70,7 +70,7 @@ class SquareCrop(T.Augmentation):
         self.scale, self.fraction, self.overhang = scale, fraction, overhang
 
     def get_transform(self, image: np.ndarray) -> T.Transform:
-        original, factor = (image.shape[1], image.shape[0]), np.random.uniform(*self.scale)
+        original, factor = (image.shape[1], image.shape[0]), np.random.uniform(self.scale[0], self.scale[1])
         size = fit_size(*original, round(self.long_side / factor), round((self.short_side or self.long_side) / factor))
         side = max(32, round(self.long_side * self.fraction / 32) * 32)
         stray = self.overhang * side

@@ -45,7 +45,8 @@ def load_trained(cfg: DictConfig, path: Path, overridden: Collection[str], devic
         checkpoint = Checkpoint.read(path)
         check_architecture(cfg, checkpoint, path)
         _override(checkpoint.config, registry.describe(resolve(cfg.model)), overridden)
-        model, card = checkpoint.build(path).to(device, memory_format=torch.channels_last), checkpoint.card
+        model, card = checkpoint.build(path), checkpoint.card
+        model.to(device, memory_format=torch.channels_last)
         cfg.model.input_format = model.input_format
     for side in ("long_side", "short_side"):
         if f"image_size.{side}" not in overridden and cfg.image_size[side] != getattr(card, side):

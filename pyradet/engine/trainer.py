@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Collection, Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,9 @@ from torch.nn.parallel import DistributedDataParallel
 from ..errors import UserError, some
 from ..modeling import Detector
 from .options import Train
+from .precision import autocast
 
 _CURE = "Lower optimizer.lr, set train.clip_norm, or look at those images' labels. No checkpoint holds this step."
-
-
-def mixed_precision(device: torch.device) -> torch.dtype | None:
-    """The half-width type that the device computes in hardware, if any. Emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return torch.float16
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
 
 
 class Trainer(TrainerBase):
@@ -49,8 +44,7 @@ class Trainer(TrainerBase):
         self.schedule, self.options, self.new_layers = schedule, options, set(new_layers)
         self.base_rates = [group["lr"] for group in optimizer.param_groups]
         self.on_gpu = model.device.type == "cuda"
-        self.precision = mixed_precision(model.device) if options.amp.enabled else None
-        self.scaler = torch.amp.GradScaler("cuda", enabled=self.precision == torch.float16)
+        self.scaler = torch.amp.GradScaler("cuda", enabled=self.on_gpu and options.amp.enabled)
         self.stop_request = 0  # a signal that this worker has received
         self.stop_signal = 0  # one that any has, as of the last report
         self._trainable = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
@@ -83,7 +77,7 @@ class Trainer(TrainerBase):
 
         torch.manual_seed(np.random.SeedSequence([self.options.seed, self.iter, comm.get_rank()]).generate_state(1)[0])
         try:
-            with torch.autocast(self.model.device.type, self.precision, enabled=self.precision is not None):
+            with autocast(self.model.device, batch) if self.options.amp.enabled else nullcontext():
                 losses = self._network(batch)
         except FloatingPointError as error:  # Detectron2's RPN checks its own output
             raise UserError(_not_finite("The output of the proposal network", self.iter, files)) from error
@@ -114,7 +108,7 @@ class Trainer(TrainerBase):
         for workers in zip(*(steps for steps, _ in shared), strict=True):
             for step, files, losses in workers:
                 if broken := [name for name, loss in losses.items() if not math.isfinite(loss)]:
-                    raise UserError(_not_finite(" and ".join(broken), step, files))
+                    raise UserError(_not_finite(" + ".join(broken), step, files))
             means = {name: np.mean([losses[name] for *_, losses in workers]) for name in workers[0][2]}
             self.storage.put_scalars(total_loss=sum(means.values()), **means)
         self._last_files = steps[-1][1]

@@ -74,5 +74,5 @@ def _confusion(split: Split, shown: Detections, matches: Matches, missed: np.nda
     lost, alarms = replace(split, objects=split.objects[missed]), shown.take(np.flatnonzero(false))
     paired = match(lost, alarms, IOU, by_class=False).objects
     np.add.at(confusion, (np.append(lost.objects["label"], background)[paired], alarms.labels), 1)
-    np.add.at(confusion, (np.delete(lost.objects["label"], paired[paired >= 0]), background), 1)
+    np.add.at(confusion[:, background], np.delete(lost.objects["label"], paired[paired >= 0]), 1)
     return confusion

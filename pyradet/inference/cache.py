@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from ..files import cache_folder
 
@@ -22,7 +23,8 @@ def _fingerprint(file: Path, packages: set[str], settings: object) -> str:
     digest.update(repr((settings, version("torch"), version("openvino"))).encode())
     for module in map(sys.modules.__getitem__, sorted(packages)):
         folders = getattr(module, "__path__", ())
-        for source in sorted(p for f in folders for p in Path(f).rglob("*.py")) or [getattr(module, "__file__", None)]:
+        sources: list[Any] = sorted(source for folder in folders for source in Path(folder).rglob("*.py"))
+        for source in sources or [getattr(module, "__file__", None)]:
             digest.update(Path(source).read_bytes() if source else os.urandom(8))  # no file: a notebook's class
     return digest.hexdigest()[:32]
 

@@ -20,7 +20,7 @@ _PYTORCH = ("torch", "compiled")
 def open_onnx(path: Path, runtime: str = "auto") -> OnnxRuntime:
     if runtime == "onnxruntime":
         return Ort(path)
-    with cache.folder_for(path, set()) as folder:
+    with cache.folder_for(path, {"pyradet"}) as folder:
         return OpenVino(path, folder)
 
 

@@ -85,7 +85,7 @@ class Predictor:
         """An RGB image → the model's input. Other threads may do this while `run` works."""
         height, width = pixels.shape[:2]
         small = resize(pixels, fit_size(width, height, self.card.long_side, self.card.short_side))
-        image = torch.from_numpy(np.require(small, requirements="CW"))
+        image = torch.from_numpy(np.require(small, requirements=["C", "W"]))
         return {"image": image.permute(2, 0, 1), "height": height, "width": width}
 
     def run(self, inputs: Sequence[dict[str, Any]]) -> list[Instances]:

@@ -16,8 +16,8 @@ def _fold(conv: Any, norm: Any) -> bool:
     transposed = isinstance(conv, nn.ConvTranspose2d)
     if not (isinstance(conv, nn.Conv2d) or (transposed and conv.groups == 1)):
         return False
-    statistics: Any = (norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias)
-    conv.weight, conv.bias = fuse_conv_bn_weights(conv.weight, conv.bias, *statistics, transpose=transposed)
+    statistics: Any = (norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias, transposed)
+    conv.weight, conv.bias = fuse_conv_bn_weights(conv.weight, conv.bias, *statistics)
     return True
 
 

@@ -13,7 +13,8 @@ from torchvision.ops import nms
 def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """The best `k` along the last axis, or all where there are fewer."""
     length: Any = scores.shape[-1]  # a tensor while tracing, which keeps the comparison in the graph
-    return scores.topk(length.clamp(max=k) if isinstance(length, Tensor) else min(length, k), scores.dim() - 1)
+    count: Any = length.clamp(max=k) if isinstance(length, Tensor) else min(length, k)
+    return scores.topk(count, scores.dim() - 1)
 
 
 def take(values: Tensor, index: Tensor) -> Tensor:

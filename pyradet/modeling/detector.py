@@ -58,8 +58,8 @@ class Detector(nn.Module):
     ) -> None:
         super().__init__()
         self.backbone, self.max_detections, self.input_format = backbone, max_detections, input_format
-        self.register_buffer("pixel_mean", torch.tensor(list(pixel_mean)).view(3, 1, 1), persistent=False)
-        self.register_buffer("pixel_std", torch.tensor(list(pixel_std)).view(3, 1, 1), persistent=False)
+        self.register_buffer("pixel_mean", torch.tensor(list(pixel_mean)).float().view(3, 1, 1), persistent=False)
+        self.register_buffer("pixel_std", torch.tensor(list(pixel_std)).float().view(3, 1, 1), persistent=False)
 
     @classmethod
     def from_config(cls, cfg: Any) -> dict[str, Any]:

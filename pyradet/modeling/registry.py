@@ -83,7 +83,7 @@ def describe(config: dict[str, Any]) -> dict[str, Any]:
 
     def name(target: Any) -> str:
         target = locate(target) if isinstance(target, str) else target
-        if _TARGETS.get(_name(target)) is not target:
+        if target not in _TARGETS.values():
             raise UserError(
                 f"A checkpoint could not rebuild {_name(target)}. Mark it with @pyradet.modeling.buildable."
             )

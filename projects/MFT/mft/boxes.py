@@ -40,8 +40,11 @@ class _Branch(nn.Module):
         return self.out(F.relu_(self.hidden(feature)))
 
     def at(self, rows: Tensor) -> Tensor:
-        hidden = F.relu_(F.linear(rows, self.hidden.weight.permute(0, 2, 3, 1).flatten(1), self.hidden.bias))
-        return F.linear(hidden, self.out.weight.flatten(1), self.out.bias)
+        # The exporter folds `reshape` of a weight into a constant, which NNCF needs; it does not fold `flatten`.
+        matrix = self.hidden.weight.permute(0, 2, 3, 1).reshape(self.hidden.out_channels, -1)
+        return F.linear(
+            F.relu_(F.linear(rows, matrix, self.hidden.bias)), self.out.weight.reshape(2, -1), self.out.bias
+        )
 
 
 @buildable

@@ -1,0 +1,63 @@
+"""Real images, and models whose activations are of a realistic size."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from pyradet.checkpoint.sources import resolve
+from pyradet.data.dataset import open_dataset
+from pyradet.data.images import read_image, resize
+from pyradet.files import write_bytes
+from pyradet.inference.benchmark import untrained
+from pyradet.inference.onnx_file import to_onnx
+from pyradet.inference.quantize import quantize
+from pyradet.modeling.detector import trunk_of
+from pyradet.modeling.resnet import from_torchvision
+
+
+def arguments(description: str | None, rows: Sequence[str] = (), *, data: bool = True) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    if rows:
+        parser.add_argument("--only", nargs="+", choices=rows, default=rows)
+    if data:
+        parser.add_argument("--data", required=True, metavar="PATH", help="any dataset that pyradet reads")
+    parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
+    parser.add_argument("--rounds", type=int, metavar="N")
+    return parser.parse_args()
+
+
+def photographs(data: str, width: int, height: int, count: int = 6) -> list[np.ndarray]:
+    """Validation images at one size, so that every contender sees the same pixels."""
+    split = open_dataset(data, splits=["val"], verify=False).split("val")
+    chosen = np.random.default_rng(0).permutation(len(split))[:count].tolist()
+    return [resize(read_image(split.file(index)), (width, height)) for index in chosen]
+
+
+def imagenet(depth: int) -> dict[str, torch.Tensor]:
+    file = resolve(f"hf://timm/resnet{depth}.tv_in1k", hub_file="model.safetensors", option="a file")
+    return safetensors.torch.load_file(file)
+
+
+def save_model(path: Path, config: str, *overrides: str, depth: int | None = None) -> Path:
+    """Random weights, but for a ResNet of `depth`: with frozen norms, a random one's activations explode."""
+    checkpoint = untrained(config, overrides)
+    if depth is not None:
+        prefix, _ = trunk_of(checkpoint.build(config))
+        trunk = {prefix + name: tensor for name, tensor in from_torchvision(imagenet(depth)).items()}
+        checkpoint.model.update({name: tensor for name, tensor in trunk.items() if name in checkpoint.model})
+    checkpoint.save(path)
+    return path
+
+
+def save_int8(checkpoint: Path, images: Sequence[np.ndarray]) -> Path:
+    """Calibrated on a corner of two images: enough for timing, and no guide to accuracy."""
+    from pyradet.checkpoint.format import Checkpoint
+
+    read, path = Checkpoint.read(checkpoint), checkpoint.with_suffix(".int8.onnx")
+    samples = [image[:320, :320].copy() for image in images[:2]]
+    write_bytes(path, quantize(to_onnx(read.build(checkpoint), read.card), samples).SerializeToString())
+    return path

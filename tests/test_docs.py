@@ -1,0 +1,80 @@
+"""The manual's code runs, and its lists and links are true."""
+
+import importlib
+import re
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from helpers import ROOT, cli, read_json
+
+import pyradet
+from pyradet.config import zoo_names
+
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("projects/*/README.md")]
+
+
+def snippets(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+def run(code):
+    names = {}
+    exec(code, names)
+    return names
+
+
+@pytest.fixture
+def photo(shapes, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return shutil.copy(shapes / "train/synthetic_train_0001.jpg", "photo.jpg")
+
+
+def test_python_prediction(overfitted, photo, capsys):
+    shutil.copy(overfitted("mft") / "model_final.pth", ".")
+    (code,) = snippets("docs/prediction.md")
+    assert len(run(code)["found"]) == len(capsys.readouterr().out.splitlines()) > 0
+
+
+def test_onnx_runtime_alone(name, overfitted, photo):
+    assert cli("export", overfitted(name) / "model_final.pth", "--out", "model.onnx") == 0
+    (code,) = snippets("docs/export.md")
+    expected = pyradet.load("model.onnx")(photo).pred_boxes.tensor
+    assert len(expected)
+    np.testing.assert_allclose(run(code)["boxes"], expected, atol=0.05)
+
+
+def test_modules_in_stock_models():
+    names = run(snippets("docs/extending.md")[0])
+    assert [type(names[key].backbone).__name__ for key in ("retinanet", "faster_rcnn")] == ["CSDAMFPN", "ImprovedFPN"]
+
+
+def test_a_fourth_detector(shapes, photo, tmp_path, monkeypatch):
+    _, module, config = snippets("docs/extending.md")
+    (tmp_path / "grid.py").write_text(module)
+    (tmp_path / "grid_R18.py").write_text(config)
+    monkeypatch.syspath_prepend(tmp_path)
+    importlib.invalidate_caches()
+    options = ["train.max_iter=40", "image_size.long_side=96", "train.init_checkpoint=None", "train.output_dir=run"]
+    assert cli("train", "--config-file", "grid_R18.py", "--data", shapes, "model.backbone.width=16", *options) == 0
+    assert cli("export", "run/model_final.pth", "--out", "grid.onnx") == 0
+    for model in ("run/model_final.pth", "grid.onnx"):
+        assert cli("predict", model, photo, "--out", "drawn", "--threshold", 0) == 0
+        assert read_json("drawn/predictions.json")
+    del sys.modules["grid"]
+
+
+def test_the_zoo_page_lists_every_config():
+    page = (ROOT / "MODEL_ZOO.md").read_text(encoding="utf-8")
+    assert [name for name in zoo_names() if f"{name.removeprefix('ablations/')}`" not in page] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]

@@ -65,7 +65,7 @@ def export_yolo(folder: Path, images: Sequence[np.ndarray]) -> tuple[Path, Path]
     from ultralytics import YOLO
 
     YOLO("yolo26n.yaml").save(folder / "yolo26n.pt")
-    exact = Path(YOLO(folder / "yolo26n.pt").export(format="onnx", imgsz=640, simplify=False, verbose=False))
+    exact = Path(YOLO(folder / "yolo26n.pt").export(format="onnx", imgsz=640, nms=False, simplify=False, verbose=False))
     samples = nncf.Dataset(images[:2], _yolo_input)
     openvino.save_model(nncf.quantize(openvino.Core().read_model(exact), samples), folder / "yolo26n.xml", False)
     return exact, folder / "yolo26n.xml"

@@ -1,6 +1,7 @@
 """The `pyradet` command. Each subcommand's module is imported only when it runs, so that `--help` is instant."""
 
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -9,6 +10,8 @@ from .parser import parse
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names that the terminal's encoding lacks
     args = parse(sys.argv[1:] if argv is None else argv)
     try:
         if args.command not in ("check", "evaluate"):

@@ -140,7 +140,7 @@ def _read_categories(categories: list[_Category], labels: Labels, file: Path) ->
         if count > 1:
             labels.error(file, f"duplicate category id {id_}")
     for category in sorted(categories, key=lambda category: category.id):
-        labels.category_ids[category.id] = class_name(category.id if category.name is None else category.name)
+        labels.category_ids[category.id] = class_name(category.id if category.name in (None, "") else category.name)
     parents = {category.supercategory for category in categories}
     return {item.id for item in categories if item.id == 0 and item.supercategory == "none" and item.name in parents}
 

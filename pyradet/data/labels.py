@@ -2,6 +2,7 @@
 
 import math
 import struct
+import re
 import unicodedata
 from array import array
 from collections.abc import Sequence
@@ -33,8 +34,8 @@ def read_text(file: Path) -> str:
 
 
 def class_name(text: object) -> str:
-    """Names that look the same are the same class."""
-    return unicodedata.normalize("NFC", str(text)).strip()
+    """Names that look the same are the same class. Control characters would act on a terminal, and become spaces."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", unicodedata.normalize("NFC", str(text))).strip()
 
 
 class Labels:

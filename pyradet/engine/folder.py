@@ -50,7 +50,8 @@ def logging_to(folder: Path, *, main: bool) -> Iterator[None]:
         (theirs, logging.NullHandler()),
     ]
     if main:
-        console, file = logging.StreamHandler(sys.stdout), logging.FileHandler(folder / "log.txt", encoding="utf-8")
+        console = logging.StreamHandler(sys.stdout)
+        file = logging.FileHandler(folder / "log.txt", encoding="utf-8", errors="backslashreplace")
         console.setLevel(logging.INFO)
         file.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
         handlers = [(ours, console), (ours, file), (theirs, file)]

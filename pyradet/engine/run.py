@@ -1,6 +1,7 @@
 """From a command line to workers: the config and the data are checked once, before any starts."""
 
 import logging
+import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -107,6 +108,7 @@ def _open(cfg: DictConfig, splits: tuple[str, ...]) -> Dataset:
 def _work(job: Job, dataset: Dataset, weights: Path | None, device: str) -> None:
     cfg, options = job.config()
     keep_freed_memory()
+    warnings.filterwarnings("ignore", "torch.meshgrid")  # about Detectron2's anchors, and nothing a user can change
     cfg.dataset.num_classes = len(dataset.classes)
     wants_masks = cfg.dataloader.train.mapper.get("use_masks", False) and weights is None
     cfg.dataset.has_masks = cfg.dataset.has_masks and next(iter(dataset.splits.values())).has_masks

@@ -43,12 +43,13 @@ class TorchRuntime(Runtime):
         self.model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.takes_batches, self.max_detections = model.takes_batches, model.max_detections
         self.on_gpu = self.model.device.type == "cuda"
+        self.cuda_graphs = compiled and self.on_gpu
         if compiled:
-            self.model.compile_dense_layers(mode="reduce-overhead" if self.on_gpu else None)
+            self.model.compile_dense_layers(mode="reduce-overhead" if self.cuda_graphs else None)
 
     def infer(self, images: Tensor) -> Sequence[Tensor]:
         images = images.to(self.model.device, non_blocking=True)
-        if self.on_gpu:
+        if self.cuda_graphs:
             torch.compiler.cudagraph_mark_step_begin()  # the last call's outputs have been copied out
         with torch.no_grad(), torch.autocast("cuda", torch.float16, enabled=images.is_cuda):
             outputs = self.model.infer(images.flip(1) if self.model.input_format == "BGR" else images)

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from detectron2.structures import Boxes, Instances
 
+from pyradet.checkpoint.format import Checkpoint
 from pyradet.cli import main
 from pyradet.config import load_config, resolve
 from pyradet.modeling import registry
@@ -127,3 +128,22 @@ def wait_for_step(process, step):
         if line.startswith("step ") and int(line.split()[1].partition("/")[0]) >= step:
             return
     raise AssertionError("".join(lines))
+
+
+def interrupted(monkeypatch, step, *arguments):
+    """Train until just after that step's `model_last.pth` is written."""
+    own = Checkpoint.save
+
+    def save_and_die(checkpoint, path):
+        own(checkpoint, path)
+        if checkpoint.iteration == step and path.name == "model_last.pth":
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoint, "save", save_and_die)
+        assert train(*arguments) == 130
+
+
+def metric(folder, key):
+    rows = map(json.loads, (folder / "metrics.json").read_text().splitlines())
+    return [row[key] for row in rows if key in row]

@@ -1,6 +1,5 @@
 """A run is repeatable, and survives being interrupted."""
 
-import json
 import math
 import os
 import resource
@@ -10,7 +9,18 @@ import signal
 import psutil
 import pytest
 import torch
-from helpers import assert_same_weights, finish, read_json, start, train, train_arguments, wait_for_step, weights
+from helpers import (
+    assert_same_weights,
+    finish,
+    interrupted,
+    metric,
+    read_json,
+    start,
+    train,
+    train_arguments,
+    wait_for_step,
+    weights,
+)
 from writers import coco
 
 from mft import MFT
@@ -22,11 +32,6 @@ LONG = ["train.max_iter=24", "train.log_period=1", "train.checkpointer.period=5"
 
 def files_of(folder):
     return {file.name: file.read_bytes() for file in folder.glob("*.pth")}
-
-
-def metric(folder, key):
-    rows = map(json.loads, (folder / "metrics.json").read_text().splitlines())
-    return [row[key] for row in rows if key in row]
 
 
 @pytest.fixture
@@ -135,16 +140,7 @@ def test_if_a_worker_dies_the_rest_exit(shapes, tmp_path):
 @pytest.mark.parametrize("steps", [4, 8, 12], ids=["first stage", "boundary", "second stage"])
 def test_two_stages_resume(steps, staged, shapes, tmp_path, monkeypatch):
     options, reference = staged
-    own = Checkpoint.save
-
-    def save_and_die(checkpoint, path):
-        own(checkpoint, path)
-        if checkpoint.iteration == steps:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Checkpoint, "save", save_and_die)
-        assert train("improved_fpn", shapes, tmp_path, *options) == 130
+    interrupted(monkeypatch, steps, "improved_fpn", shapes, tmp_path, *options)
     first, reached = weights(reference.parent / "start.pth"), weights(tmp_path / "model_last.pth")
     assert reached["backbone.upward.0.gate"].any()
     assert all(torch.equal(first[key], reached[key]) for key in first if key.endswith("weight")) == (steps <= 8)

@@ -41,6 +41,16 @@ def _train(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="such as train.max_iter=500")
 
 
+def _ablate(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("rows", nargs="+", metavar="ROW", help="a config, or in quotes a config and its own overrides")
+    parser.add_argument("--out", required=True, type=Path, metavar="DIR")
+    parser.add_argument("--data", metavar="PATH", help=_DATA)
+    parser.add_argument("--seeds", type=_at_least(1), default=3, metavar="N", help="runs of each row (default: 3)")
+    parser.add_argument("--split", default="val", choices=_SPLITS[1:], help="the split to report (default: val)")
+    parser.add_argument("--num-gpus", type=_at_least(0), default=1, metavar="N", help="for each run")
+    parser.add_argument("--set", action="append", default=[], metavar="key=value", help="an override for every row")
+
+
 def _check(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=_DATA)
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -69,6 +79,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-detections", type=_at_least(1), metavar="N", help="for each image or tile")
     parser.add_argument("--batch-size", type=_at_least(1), metavar="N", help="default: 8 on a GPU, 1 on a CPU")
     parser.add_argument("--max-frames", type=_at_least(1), metavar="N", help="of each video or camera")
+    parser.add_argument("--flip", action="store_true", help="average with each image's mirror image")
     parser.add_argument("--no-draw", action="store_true", help="write only predictions.json")
     parser.add_argument("--device", default="auto", help="auto, cpu or cuda")
     parser.add_argument("--runtime", default="auto", choices=RUNTIMES)
@@ -101,6 +112,7 @@ def _demo(parser: argparse.ArgumentParser) -> None:
 
 _COMMANDS = {
     "train": (_train, "Train or evaluate a detector."),
+    "ablate": (_ablate, "Train several configs over several seeds, and tabulate the mean and spread."),
     "check": (_check, "List a dataset's classes, sizes and problems."),
     "evaluate": (_evaluate, "Score a detections file: COCO AP and VOC mAP."),
     "predict": (_predict, "Detect objects in images and video."),

@@ -27,7 +27,7 @@ def main(args: argparse.Namespace) -> int:
         return 2
     if not args.no_draw:
         refuse_overwriting(inputs)
-    options = ("threshold", "device", "runtime", "size", "max_detections", "batch_size")
+    options = ("threshold", "device", "runtime", "size", "max_detections", "batch_size", "flip")
     predictor = load(args.model, **{name: getattr(args, name) for name in options})
     tile = predictor.card.long_side if args.tile == 0 else args.tile
     writer, signal = predict_files(

@@ -24,6 +24,10 @@ from .trainer import Trainer
 logger = logging.getLogger(__name__)
 
 
+def _trained(name: str) -> bool:
+    return "loss" in name and not name.startswith("val/")
+
+
 class Progress(HookBase):
     """A console line with an ETA, `metrics.json` and TensorBoard. For the main worker."""
 
@@ -50,8 +54,10 @@ class Progress(HookBase):
         if trainer.due(options.log_period):
             pace = (time.perf_counter() - self.started) / (done - trainer.start_iter)
             latest = storage.latest_with_smoothing_hint(options.log_period)
-            losses = "  ".join(f"{name} {value:.3f}" for name, (value, _) in latest.items() if "loss" in name)
-            eta = timedelta(seconds=round(pace * (trainer.max_iter - done)))
+            losses = "  ".join(f"{name} {value:.3f}" for name, (value, _) in latest.items() if _trained(name))
+            eta = timedelta(
+                seconds=0 if trainer.finished else round(min(pace * (trainer.max_iter - done), trainer.seconds_left))
+            )
             logger.info("step %d/%d  eta %s  %.2f s/step  %s", done, trainer.max_iter, eta, pace, losses)
         if trainer.due(options.log_period) or trainer.due(options.eval_period):
             for writer in self.writers:
@@ -63,35 +69,56 @@ class Progress(HookBase):
 
 
 class Evaluate(HookBase):
-    """Evaluates on the validation split, and writes `model_best.pth` and `model_final.pth`."""
+    """Evaluates on the validation split, writes `model_best.pth` and `model_final.pth`, and stops early."""
 
     trainer: Trainer
 
     def __init__(self, folder: Path, validation: Validation, template: Checkpoint) -> None:
         self.folder, self.validation, self.template = folder, validation, template
         # The file itself is the record of the best score, so the two cannot part company in a crash.
-        self.best = Checkpoint.read(folder / BEST).score if (folder / BEST).exists() else None
+        best = Checkpoint.read(folder / BEST) if (folder / BEST).exists() else template
+        self.best_score, self.best_step = best.score, best.iteration
 
     def after_step(self) -> None:
         trainer = self.trainer
         if not trainer.due(trainer.options.eval_period):
             return
-        done = trainer.iter + 1
-        checkpoint = msgspec.structs.replace(self.template, model=trainer.weights(), iteration=done)
-        results = self.validation.run(trainer.model)
+        trainer.weights()  # a diverged model stops here
+        losses = self.validation.losses(trainer.result) if trainer.options.validation_loss else {}
+        self.validation.run(trainer.result)
         trainer.model.train()
-        if not comm.is_main_process():
-            return
-        logger.info("Validation at step %d\n%s", done, headline(results))
+        if comm.is_main_process():
+            self._log(losses)
+            self._keep()
+        trainer.finished = comm.all_gather(trainer.finished)[0]
+
+    def _log(self, losses: dict[str, float]) -> None:
+        results, storage = self.validation.results, self.trainer.storage
+        summary = "".join(f"  {name} {value:.3f}" for name, value in losses.items())
+        logger.info("Validation at step %d%s\n%s", self.trainer.iter + 1, summary, headline(results))
+        storage.put_scalars(smoothing_hint=False, **{f"val/{name}": value for name, value in losses.items()})
         for kind, row in results.items():
             figures = {f"{kind}/{key}": row[key] for key in HEADLINES if row.get(key) is not None}
-            trainer.storage.put_scalars(smoothing_hint=False, **figures)
-        checkpoint.score = self.validation.score()
-        checkpoint.card = msgspec.structs.replace(checkpoint.card, threshold=self.validation.threshold())
-        if self.best is None or checkpoint.score > self.best:
+            storage.put_scalars(smoothing_hint=False, **figures)
+
+    def _keep(self) -> None:
+        trainer, score = self.trainer, self.validation.score()
+        options, done = trainer.options, trainer.iter + 1
+        card = msgspec.structs.replace(self.template.card, threshold=self.validation.threshold())
+        checkpoint = msgspec.structs.replace(
+            self.template, card=card, model=trainer.result.state_dict(), iteration=done, score=score
+        )
+        if self.best_score is None or score > self.best_score:
             checkpoint.save(self.folder / BEST)
-            self.best = checkpoint.score
-        if done == trainer.max_iter:
+            self.best_score, self.best_step = score, done
+        elif (
+            options.patience
+            and not trainer.finished
+            and done - self.best_step >= options.patience * options.eval_period
+        ):
+            logger.info("Stopping early: the best score was at step %d, and %s has it.", self.best_step, BEST)
+            trainer.finished = True
+        if trainer.finished:
             checkpoint.save(self.folder / FINAL)
 
 
@@ -113,7 +140,7 @@ class Save(HookBase):
             msgspec.structs.replace(self.template, model=weights, iteration=done, trainer=state).save(
                 self.folder / LAST
             )
-        if trainer.stop_signal and done < trainer.max_iter:
+        if trainer.stop_signal and not trainer.finished:
             comm.synchronize()
             name = signal.Signals(trainer.stop_signal).name
             message = f"Stopped by {name} and saved at step {done}. Add --resume to the same command to continue."

@@ -10,6 +10,7 @@ from ..errors import UserError
 
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
+Amount = Annotated[float, Meta(gt=0)]
 S = TypeVar("S", bound=Struct)
 
 
@@ -23,6 +24,9 @@ class Amp(Struct):
 
 class Train(Struct):
     max_iter: Positive = 1000
+    max_epochs: Amount | None = None  # takes the place of max_iter
+    max_minutes: Amount | None = None  # the schedule speeds up as needed to end by then
+    patience: Positive | None = None  # end after this many evaluations without a better score
     output_dir: str = "output"
     init_checkpoint: str | None = None
     seed: Count = 0
@@ -31,7 +35,11 @@ class Train(Struct):
     log_period: Positive = 20
     checkpointer: Checkpointer = field(default_factory=Checkpointer)
     amp: Amp = field(default_factory=Amp)
-    clip_norm: Annotated[float, Meta(gt=0)] | None = None  # the limit on the gradient's norm
+    clip_norm: Amount | None = None  # the limit on the gradient's norm
+    accumulate: Positive = 1  # each worker's batch goes through the model in this many parts
+    ema_decay: Annotated[float, Meta(gt=0, lt=1)] | None = None  # evaluate and keep a moving average of the weights
+    validation_loss: bool = False  # also measure the losses on the validation split, at each evaluation
+    flip_test: bool = False  # the reported figures also use each image's mirror image
     cudnn_benchmark: bool = False  # worth setting where every batch has one size
     compile: bool = False  # torch.compile the dense layers, which takes minutes and so suits long runs
     # The share of the run in which only the layers that `init_checkpoint` lacks are trained.

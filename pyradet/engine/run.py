@@ -127,6 +127,6 @@ def _work(job: Job, dataset: Dataset, weights: Path | None, device: str) -> None
             return
         model, card = load_trained(cfg, weights, job.overridden, device)
         validation = Validation(cfg, dataset, job.split, card.classes, device)
-        validation.run(model)
+        validation.run(model, flip=options.flip_test)
         if comm.is_main_process():
             validation.write(Path(options.output_dir), weights.name)

@@ -10,11 +10,13 @@ import numpy as np
 import torch
 from detectron2.engine import TrainerBase
 from detectron2.utils import comm
+from detectron2.utils.events import EventStorage
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..errors import UserError, some
 from ..modeling import Detector
+from .average import MovingAverage
 from .options import Train
 from .precision import autocast
 
@@ -25,6 +27,9 @@ class Trainer(TrainerBase):
     """A step depends only on the weights, the optimiser's state, the seed and its own number.
 
     Losses stay on the device until `report` fetches them, so that a GPU is not waited for at every step.
+
+    Attributes:
+        finished: whether this step is the last. A hook may set it, on all workers at once.
 
     Args:
         new_layers: the parameters that are trained alone for the first `options.new_layers_alone` of the run.
@@ -45,6 +50,10 @@ class Trainer(TrainerBase):
         self.base_rates = [group["lr"] for group in optimizer.param_groups]
         self.on_gpu = model.device.type == "cuda"
         self.scaler = torch.amp.GradScaler("cuda", enabled=self.on_gpu and options.amp.enabled)
+        self.average = None if options.ema_decay is None else MovingAverage(model, options.ema_decay)
+        self.finished = False
+        self.elapsed = 0.0  # seconds of the run so far, by the main worker's clock, as of the last report
+        self._began = time.monotonic()
         self.stop_request = 0  # a signal that this worker has received
         self.stop_signal = 0  # one that any has, as of the last report
         self._trainable = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
@@ -64,8 +73,28 @@ class Trainer(TrainerBase):
             devices = [torch.cuda.current_device()] if self.on_gpu else None
             self._network = DistributedDataParallel(self.model, device_ids=devices, broadcast_buffers=False)
 
+    def train(self, start_iter: int, max_iter: int) -> None:
+        """Detectron2's loop, but for ending when `finished`."""
+        self.iter = self.start_iter = start_iter
+        self.max_iter, self._began = max_iter, time.monotonic() - self.elapsed
+        self.finished |= start_iter == max_iter
+        with EventStorage(start_iter) as self.storage:
+            try:
+                self.before_train()
+                while not self.finished:
+                    self.before_step()
+                    self.run_step()
+                    self.after_step()
+                    self.iter += 1
+            finally:
+                self.after_train()
+
+    @property
+    def seconds_left(self) -> float:
+        return math.inf if self.options.max_minutes is None else 60 * self.options.max_minutes - self.elapsed
+
     def run_step(self) -> None:
-        where = self.iter / self.max_iter
+        where = max(self.iter / self.max_iter, min(1, self.elapsed / (self.elapsed + self.seconds_left)))
         self._enter_stage(where)
         for group, rate in zip(self.optimizer.param_groups, self.base_rates, strict=True):
             group["lr"] = rate * self.schedule(where)
@@ -73,29 +102,43 @@ class Trainer(TrainerBase):
         batch = next(self.batches)
         self.storage.put_scalar("data_time", time.perf_counter() - start)
         self.storage.put_scalar("lr", self.optimizer.param_groups[0]["lr"], smoothing_hint=False)
-        files = [item["file_name"] for item in batch]
 
         torch.manual_seed(np.random.SeedSequence([self.options.seed, self.iter, comm.get_rank()]).generate_state(1)[0])
-        try:
-            with autocast(self.model.device, batch) if self.options.amp.enabled else nullcontext():
-                losses = self._network(batch)
-        except FloatingPointError as error:  # Detectron2's RPN checks its own output
-            raise UserError(_not_finite("The output of the proposal network", self.iter, files)) from error
-        self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
+        count = self.options.accumulate
+        if len(batch) % count:
+            raise UserError(f"train.accumulate is {count}, which must divide each worker's {len(batch)} images.")
+        parts = [self._backward(batch[part::count], last=part == count - 1) for part in range(count)]
         if self.options.clip_norm is not None:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self._trainable.values(), self.options.clip_norm)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
+        if self.average is not None:
+            self.average.update(self.iter)
 
-        self._unreported.append((self.iter, files, {name: loss.detach() for name, loss in losses.items()}))
+        losses = {name: torch.stack([part[name] for part in parts]).mean() for name in parts[0]}
+        self._unreported.append((self.iter, _files(batch), losses))
+        self.finished = self.iter + 1 == self.max_iter
         if not self.on_gpu or self.due(self.options.log_period):
             self.report()
+        self.finished |= self.seconds_left <= 0
+
+    def _backward(self, batch: list[dict[str, Any]], *, last: bool) -> dict[str, Tensor]:
+        """Add one part's share of the gradient. Workers exchange gradients only after the last."""
+        network = self._network
+        with network.no_sync() if isinstance(network, DistributedDataParallel) and not last else nullcontext():
+            try:
+                with autocast(self.model.device, batch) if self.options.amp.enabled else nullcontext():
+                    losses = network(batch)
+            except FloatingPointError as error:  # Detectron2's RPN checks its own output
+                raise UserError(_not_finite("The output of the proposal network", self.iter, _files(batch))) from error
+            self.scaler.scale(torch.stack(list(losses.values())).sum() / self.options.accumulate).backward()
+        return {name: loss.detach() for name, loss in losses.items()}
 
     def due(self, period: int) -> bool:
         """Whether this step ends a period, or the run."""
-        return self.iter + 1 == self.max_iter or (period > 0 and (self.iter + 1) % period == 0)
+        return self.finished or (period > 0 and (self.iter + 1) % period == 0)
 
     def report(self) -> None:
         """Share the losses and stop requests among the workers, and store the losses. All workers must call it."""
@@ -103,9 +146,9 @@ class Trainer(TrainerBase):
         self._unreported = []
         if not steps:
             return
-        shared = comm.all_gather((steps, self.stop_request))
-        self.stop_signal = max(request for _, request in shared)
-        for workers in zip(*(steps for steps, _ in shared), strict=True):
+        shared = comm.all_gather((steps, self.stop_request, time.monotonic() - self._began))
+        self.stop_signal, self.elapsed = max(request for _, request, _ in shared), shared[0][2]
+        for workers in zip(*(steps for steps, *_ in shared), strict=True):
             for step, files, losses in workers:
                 if broken := [name for name, loss in losses.items() if not math.isfinite(loss)]:
                     raise UserError(_not_finite(" + ".join(broken), step, files))
@@ -122,7 +165,17 @@ class Trainer(TrainerBase):
         return weights
 
     def state_dict(self) -> dict[str, Any]:
-        return {"optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}
+        return {
+            "optimizer": self.optimizer.state_dict(),
+            "scaler": self.scaler.state_dict(),
+            "average": None if self.average is None else self.average.model.state_dict(),
+            "elapsed": self.elapsed,
+            "ended_under": self._limits() if self.finished else None,
+        }
+
+    def _limits(self) -> list[float | None]:
+        """A run that has ended goes on only if one of these changes."""
+        return [self.options.max_iter, self.options.max_minutes, self.options.patience]
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """The optimiser's running averages come from the checkpoint; its settings stay the config's."""
@@ -135,6 +188,18 @@ class Trainer(TrainerBase):
                     values[key] = torch.empty_like(parameter).copy_(value)
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
+        if self.average is not None and state["average"] is not None:
+            self.average.model.load_state_dict(state["average"])
+        self.elapsed, self.finished = state["elapsed"], state["ended_under"] == self._limits()
+
+    @property
+    def result(self) -> Detector:
+        """The model that is evaluated and kept."""
+        return self.model if self.average is None else self.average.model
+
+
+def _files(batch: list[dict[str, Any]]) -> list[str]:
+    return [item["file_name"] for item in batch]
 
 
 def _not_finite(term: str, step: int, files: list[str]) -> str:

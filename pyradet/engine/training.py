@@ -54,6 +54,12 @@ def build_optimizer(cfg: DictConfig, model: Detector) -> torch.optim.Optimizer:
 
 
 def train(cfg: DictConfig, options: Train, dataset: Dataset, split: str, device: str, *, resume: bool) -> None:
+    if options.max_epochs is not None:
+        steps = options.max_epochs * math.ceil(len(dataset.split("train")) / cfg.dataloader.train.total_batch_size)
+        cfg.train.max_iter = options.max_iter = math.ceil(steps)
+        logger.info("%g epochs are %d steps.", options.max_epochs, options.max_iter)
+    if options.patience and not options.eval_period:
+        raise UserError("train.patience counts evaluations, and train.eval_period is 0. Set it to a number of steps.")
     folder, plain = Path(options.output_dir), to_plain(cfg)
     card = Card(classes=dataset.classes, category_ids=dataset.category_ids, **plain["image_size"])
     template = Checkpoint(card=card, config=registry.describe(resolve(cfg.model)), model={})
@@ -97,7 +103,7 @@ def train(cfg: DictConfig, options: Train, dataset: Dataset, split: str, device:
         )
         with on_stop_signals(lambda number: setattr(trainer, "stop_request", number)):
             trainer.train(start, options.max_iter)
-    if start == options.max_iter:
-        validation.run(model)
+    if trainer.iter == start or options.flip_test:  # checkpoints' scores and thresholds are always without flipping
+        validation.run(trainer.result, flip=options.flip_test)
     if comm.is_main_process():
         validation.write(folder, type(model).__name__)

@@ -37,6 +37,10 @@ def _history(file: Path) -> Series:
     return {name: sorted(points.items()) for name, points in series.items()}
 
 
+def _charted(name: str) -> bool:
+    return name == "val/total_loss" or ("loss" in name and not name.startswith("val/"))
+
+
 def _chart(series: Series, x_max: float | None = None, y_max: float | None = None) -> dict[str, Any] | None:
     """Lines in the unit square, with the values at its far corner."""
     if not series:
@@ -99,7 +103,7 @@ def write_report(folder: Path, title: str, split: Split, results: dict[str, Figu
         per_class=per_class(results),
         counts={name: curve.objects for name, curve in curves.items()},
         operating=analysis.operating,
-        losses=_chart({name: points for name, points in history.items() if "loss" in name}),
+        losses=_chart({name: points for name, points in history.items() if _charted(name)}),
         scores=_chart({n: p for n, p in history.items() if n.partition("/")[2] in ("AP", "AP50", "mAP")}, y_max=100),
         curves=_chart({name: _precision_recall(curve) for name, curve in curves.items()}, 1, 1),
         matrix_classes=[split.classes[label] for label in kept[:-1]],

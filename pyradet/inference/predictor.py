@@ -16,6 +16,7 @@ from ..checkpoint.card import Card
 from ..checkpoint.sources import resolve
 from ..data.images import fit_size, read_image, resize, to_rgb
 from ..errors import UserError
+from ..modeling.flip import with_flip
 from . import tiling
 from .opening import open_model
 from .runtime import Runtime
@@ -49,8 +50,8 @@ class Predictor:
         threshold: the least score that is returned.
     """
 
-    def __init__(self, runtime: Runtime, card: Card, batch_size: int = 1) -> None:
-        self.runtime, self.card, self.batch_size = runtime, card, batch_size
+    def __init__(self, runtime: Runtime, card: Card, batch_size: int = 1, flip: bool = False) -> None:
+        self.runtime, self.card, self.batch_size, self.flip = runtime, card, batch_size, flip
         self.classes, self.threshold = card.classes, card.threshold
         self._warned = False
 
@@ -89,7 +90,8 @@ class Predictor:
         return {"image": image.permute(2, 0, 1), "height": height, "width": width}
 
     def run(self, inputs: Sequence[dict[str, Any]]) -> list[Instances]:
-        found = [output["instances"] for output in self.runtime(inputs)]
+        outputs = with_flip(self.runtime, inputs) if self.flip else self.runtime(inputs)
+        found = [output["instances"] for output in outputs]
         found = [instances[instances.scores >= self.threshold] for instances in found]
         limit = self.runtime.max_detections
         if not self._warned and self.threshold > 0 and any(len(instances) >= limit for instances in found):
@@ -111,6 +113,7 @@ def load(
     size: int | None = None,
     max_detections: int | None = None,
     batch_size: int | None = None,
+    flip: bool = False,
 ) -> Predictor:
     """Open a checkpoint or an ONNX export, which holds everything that prediction needs.
 
@@ -123,6 +126,7 @@ def load(
         size: the long side to scale images to, if not the one that the model was trained at.
         max_detections: the limit for each image, if not the model's own.
         batch_size: how many images of one size run together. By default, 8 on a GPU and 1 on a CPU.
+        flip: also look at each image's mirror image, and average the two. It takes twice as long.
     """
     file = resolve(path, hub_file="model_final.pth", option="the model")
     opened, card = open_model(file, device=device, runtime=runtime, max_detections=max_detections)
@@ -131,4 +135,4 @@ def load(
         card = msgspec.structs.replace(card, long_side=size, short_side=short)
     if threshold is not None:
         card = msgspec.structs.replace(card, threshold=threshold)
-    return Predictor(opened, card, batch_size or (8 if opened.on_gpu else 1))
+    return Predictor(opened, card, batch_size or (8 if opened.on_gpu else 1), flip)

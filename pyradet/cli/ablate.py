@@ -1,0 +1,8 @@
+import argparse
+
+from ..engine.ablation import ablate
+
+
+def main(args: argparse.Namespace) -> None:
+    options = {name: getattr(args, name) for name in ("seeds", "split", "data")}
+    print(ablate(args.rows, args.out, overrides=args.set, workers=args.num_gpus, **options))

@@ -1,8 +1,8 @@
 """What a reader collects for one split, before it is checked against the images."""
 
 import math
-import struct
 import re
+import struct
 import unicodedata
 from array import array
 from collections.abc import Sequence

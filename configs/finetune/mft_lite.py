@@ -12,7 +12,7 @@ model.hidden = 32
 
 optimizer.lr.lr = 2e-3
 
-train.max_iter = 3000
+train.max_iter = 3800
 train.eval_period = 1000
 train.init_checkpoint = "hf://timm/${model.backbone.bottom_up.name}"
 train.output_dir = "output/finetune/mft_lite"

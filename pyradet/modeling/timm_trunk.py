@@ -1,5 +1,6 @@
 """Any timm model with features at strides 4, 8, 16 and 32, as a Detectron2 backbone."""
 
+import logging
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from detectron2.modeling import Backbone
 from torch import Tensor
 
 from ..errors import UserError, suggest
+from ..layers.depthwise import speed_up_depthwise
 from .registry import buildable
 
 _NAMES = {4: "res2", 8: "res3", 16: "res4", 32: "res5"}
@@ -33,6 +35,7 @@ class TimmTrunk(Backbone):
             self.net = _create(name)
         except RuntimeError as error:
             raise UserError(f"timm cannot make a feature extractor of {name}: {error}") from error
+        speed_up_depthwise(self.net)
         levels = {stride: level for level, stride in enumerate(self.net.feature_info.reduction())}
         if not levels.keys() >= _NAMES.keys():
             raise UserError(f"{name} has features at strides {list(levels)}, and the necks need {list(_NAMES)}.")
@@ -63,5 +66,6 @@ class TimmTrunk(Backbone):
             timm.create_model(self.name).load_state_dict(weights)
         except RuntimeError as error:
             raise UserError(f"{source}: these are not the weights of timm's {self.name}.") from error
+        logging.getLogger("timm.models._builder").setLevel(logging.ERROR)  # it would warn that the classifier is unused
         loaded = _create(self.name, pretrained=True, pretrained_cfg_overlay={"state_dict": weights})
         return {f"net.{name}": tensor for name, tensor in loaded.state_dict().items()}

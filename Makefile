@@ -3,7 +3,7 @@ BIN := .conda/bin
 # Packages in ~/.local must not shadow the environment's.
 export PYTHONNOUSERSITE := 1
 
-.PHONY: env demo test
+.PHONY: env demo test benchmark
 
 env: .conda/.installed
 
@@ -22,6 +22,10 @@ env: .conda/.installed
 
 demo: env
 	$(BIN)/python -m pyradet demo $(if $(DATA),--data "$$DATA")
+
+benchmark: env
+	$(BIN)/python -m benchmarks.inference --only mft fcos mask_rcnn --data "$$DATA" --device $(or $(DEVICE),cpu)
+	$(BIN)/python -m benchmarks.training --data "$$DATA" --device $(or $(DEVICE),cpu)
 
 test: env
 	$(BIN)/python -m ruff check .

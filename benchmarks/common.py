@@ -8,6 +8,7 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from pyradet.checkpoint.format import Checkpoint
 from pyradet.checkpoint.sources import resolve
 from pyradet.data.dataset import open_dataset
 from pyradet.data.images import read_image, resize
@@ -24,7 +25,7 @@ def arguments(description: str | None, rows: Sequence[str] = (), *, data: bool =
     if rows:
         parser.add_argument("--only", nargs="+", choices=rows, default=rows)
     if data:
-        parser.add_argument("--data", required=True, metavar="PATH", help="any dataset that pyradet reads")
+        parser.add_argument("--data", required=True, metavar="PATH", help="a dataset, for its images")
     parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
     parser.add_argument("--rounds", type=int, metavar="N")
     return parser.parse_args()
@@ -55,8 +56,6 @@ def save_model(path: Path, config: str, *overrides: str, depth: int | None = Non
 
 def save_int8(checkpoint: Path, images: Sequence[np.ndarray]) -> Path:
     """Calibrated on a corner of two images: enough for timing, and no guide to accuracy."""
-    from pyradet.checkpoint.format import Checkpoint
-
     read, path = Checkpoint.read(checkpoint), checkpoint.with_suffix(".int8.onnx")
     samples = [image[:320, :320].copy() for image in images[:2]]
     write_bytes(path, quantize(to_onnx(read.build(checkpoint), read.card), samples).SerializeToString())

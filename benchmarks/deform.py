@@ -36,7 +36,7 @@ def convolving(stock: bool, shape: tuple[int, ...], backward: bool, device: str)
 
 def main() -> None:
     args = arguments(__doc__, data=False)
-    for shape, rounds in zip(_SHAPES, (20, 5, 2), strict=True):
+    for shape, rounds in zip(_SHAPES, (20, 7, 2), strict=True):
         for backward in (False, True):
             title = f"{'×'.join(map(str, shape))} {'with backward' if backward else 'forward'}"
             contenders = {

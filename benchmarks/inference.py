@@ -100,7 +100,7 @@ def lite(folder: Path, data: str, device: str) -> Rows:
         "YOLO26n 640, ONNX Runtime": partial(peers.yolo, exact, images, "onnxruntime"),
         "YOLO26n 640, OpenVINO int8": partial(peers.yolo, rounded, images, "openvino"),
     }
-    model = save_model(folder / "lite.pth", "finetune/mft_lite.py")
+    model = save_model(folder / "lite.pth", "finetune/mft_lite.py", _DETECTIONS)
     int8, own = save_int8(model, [resize(image, (320, 320)) for image in images]), Checkpoint.read(model).card.long_side
     for size in (own, 640):
         rows[f"mft_lite {size}"] = partial(predicting, model, images, device="cpu", size=size)

@@ -51,7 +51,6 @@ def open_model(path: Path, *, device: str, runtime: str, max_detections: int | N
         graph = folder / "model.onnx"
         if not graph.exists():
             write_bytes(graph, to_onnx(checkpoint.build(path), checkpoint.card).SerializeToString())
-        checkpoint.model.clear()  # the runtime has its own copy of the weights
         return Ort(graph) if runtime == "onnxruntime" else OpenVino(graph, folder), checkpoint.card
 
 

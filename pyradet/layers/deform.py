@@ -65,14 +65,24 @@ def deform_conv2d(
 
     def convolve(index: Tensor, shares: Tensor) -> Tensor:
         columns = F.embedding_bag(index.flatten(0, 1), pixels, per_sample_weights=shares.flatten(0, 1), mode="sum")
-        return F.linear(columns.view(len(index), -1).to(matrix.dtype), matrix, bias)
+        columns = columns.view(len(index), -1).to(matrix.dtype)
+        if x.is_cuda:
+            return F.linear(columns, matrix, bias)
+        # The same product as a 1×1 convolution goes to oneDNN, which on AMD processors is faster than MKL.
+        out = F.conv2d(columns[None, :, None].permute(0, 3, 1, 2), matrix[:, :, None, None], bias)
+        return out.permute(0, 2, 3, 1).flatten(0, 2)
 
-    if torch.is_grad_enabled() or x.is_cuda:
+    rows = max(256, _CHUNK_VALUES // matrix.shape[1])
+    if x.is_cuda or rows >= len(index):
         out = convolve(index, shares)
-    else:
-        rows = max(256, _CHUNK_VALUES // matrix.shape[1])
+    elif torch.is_grad_enabled():  # each chunk's backward pass makes a gradient for the whole input, so keep them few
+        rows = max(4 * rows, -(-len(index) // 10))
         out = torch.cat([convolve(*chunk) for chunk in zip(index.split(rows), shares.split(rows), strict=True)])
-    return out.view(x.shape[0], *offset.shape[2:], -1).permute(0, 3, 1, 2)
+    else:  # nothing outlives its chunk, so the next one reuses the same memory
+        out = x.new_empty(len(index), len(matrix))
+        for part, *chunk in zip(out.split(rows), index.split(rows), shares.split(rows), strict=True):
+            part.copy_(convolve(*chunk))
+    return out.reshape(x.shape[0], *offset.shape[2:], -1).permute(0, 3, 1, 2)
 
 
 class _Exported(torch.autograd.Function):

@@ -66,7 +66,8 @@ class Loader:
     def __init__(self, split: Split, mapper: MapFunction, batches: Any, num_workers: int | None, device: str) -> None:
         on_gpu = torch.device(device).type == "cuda"
         if num_workers is None:
-            cores = (os.cpu_count() or 1) // max(1, comm.get_local_size())
+            allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+            cores = allowed // max(1, comm.get_local_size())
             num_workers = min(8, cores - 1) if on_gpu else min(2, cores // 8)
         num_workers = max(0, num_workers)
         self.loader = DataLoader(

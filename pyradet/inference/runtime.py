@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 import torch
 from torch import Tensor
@@ -83,18 +84,20 @@ class OpenVino(OnnxRuntime):
         # Machines of different kinds may share a home folder.
         kind = repr([core.get_property("CPU", key) for key in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")])
         compiled = cache and cache / f"{zlib.crc32(kind.encode()):08x}.blob"
-        super().__init__(read_header(path))
         if compiled and compiled.exists():
+            super().__init__(msgspec.json.decode(compiled.with_suffix(".json").read_bytes(), type=Header))
             self._mapped = openvino.Tensor(np.memmap(compiled, mode="c"), shared_memory=True)
             self.model = core.import_model(self._mapped, "CPU", self.OPTIONS)
         else:
+            super().__init__(read_header(path))
             try:
                 graph = core.read_model(path)
                 winograd.rewrite(graph)
                 self.model = core.compile_model(graph, "CPU", self.OPTIONS)
             except RuntimeError as error:
                 raise UserError(f"{path}: OpenVINO cannot run it; try --runtime onnxruntime.\n{error}") from error
-            if compiled:
+            if compiled:  # the header too, since reading it from the ONNX file means parsing all the weights
+                write_bytes(compiled.with_suffix(".json"), msgspec.json.encode(self.header))
                 write_bytes(compiled, self.model.export_model().getbuffer())
         self.requests = threading.local()  # a request serves one thread at a time
 

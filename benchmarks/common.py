@@ -54,6 +54,14 @@ def save_model(path: Path, config: str, *overrides: str, depth: int | None = Non
     return path
 
 
+def with_boxes(path: Path, cells: float = 1) -> Path:
+    """Give an MFT's boxes this size: an untrained head's are near zero, and empty boxes are dropped."""
+    checkpoint = Checkpoint.read(path)
+    checkpoint.model["box_head.size.f1.out.bias"] += cells
+    checkpoint.save(path)
+    return path
+
+
 def save_int8(checkpoint: Path, images: Sequence[np.ndarray]) -> Path:
     """Calibrated on a corner of two images: enough for timing, and no guide to accuracy."""
     read, path = Checkpoint.read(checkpoint), checkpoint.with_suffix(".int8.onnx")

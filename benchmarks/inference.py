@@ -14,12 +14,12 @@ import torch
 from pyradet.checkpoint.format import Checkpoint
 from pyradet.data.images import resize
 from pyradet.inference.benchmark import predicting
-from pyradet.timing import Contender, race, table
+from pyradet.timing import race, table
 
 from . import peers
-from .common import arguments, imagenet, photographs, save_int8, save_model
+from .common import arguments, imagenet, photographs, save_int8, save_model, with_boxes
 
-Rows = dict[str, Contender]
+Rows = dict[str, partial[peers.Work]]
 _DETECTIONS = "dataset.max_detections=100"
 
 
@@ -30,22 +30,14 @@ def _ours(name: str, model: Path, images: Sequence[np.ndarray], device: str) -> 
     return rows | {f"{name}, int8": partial(predicting, save_int8(model, images), images)}
 
 
-def _with_boxes(path: Path) -> Path:
-    """An untrained head's sizes are near zero, and empty boxes are dropped."""
-    checkpoint = Checkpoint.read(path)
-    checkpoint.model["box_head.size.f1.out.bias"] += 1
-    checkpoint.save(path)
-    return path
-
-
 def mft(folder: Path, data: str, device: str) -> Rows:
     images = photographs(data, 512, 512)
     baseline = ("model.backbone.ecf=False", "model.msh_scales=1", "model.mrfh=False")
-    plain = _with_boxes(save_model(folder / "centernet.pth", "mft_R18.py", *baseline, depth=18))
+    plain = with_boxes(save_model(folder / "centernet.pth", "mft_R18.py", *baseline, depth=18))
     return {
         "CenterNet-R18, eager": partial(peers.centernet, plain, images, device),
         "CenterNet-R18, our runtime": partial(predicting, plain, images, device=device),
-        **_ours("MFT-R18", _with_boxes(save_model(folder / "mft.pth", "mft_R18.py", depth=18)), images, device),
+        **_ours("MFT-R18", with_boxes(save_model(folder / "mft.pth", "mft_R18.py", depth=18)), images, device),
     }
 
 
@@ -116,7 +108,7 @@ def main() -> None:
             prepare, rounds = suites[name]
             contenders = prepare(Path(folder), args.data, args.device)
             # Users' later runs start from the cache of compiled models, so fill it first.
-            race({key: row for key, row in contenders.items() if row.func is predicting}, rounds=1, warm_up=0)  # type: ignore[attr-defined]
+            race({key: row for key, row in contenders.items() if row.func is predicting}, rounds=1, warm_up=0)
             warm_up = 5 if args.device == "cuda" else 1
             print(table(race(contenders, rounds=args.rounds or rounds, warm_up=warm_up)), end="\n\n", flush=True)
 

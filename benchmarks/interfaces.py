@@ -11,11 +11,10 @@ import cv2
 import numpy as np
 
 import pyradet
-from pyradet.checkpoint.format import Checkpoint
 from pyradet.data.images import resize
 from pyradet.drawing import save_image
 
-from .common import arguments, photographs, save_model
+from .common import arguments, photographs, save_model, with_boxes
 
 _MEASURED = "import resource,subprocess,sys;subprocess.run(sys.argv[1:],check=True,stdout=subprocess.DEVNULL);print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss>>10)"  # noqa: E501
 
@@ -51,9 +50,7 @@ def main() -> None:
         inputs = _write_inputs(folder, photographs(args.data, 1280, 720))
         for classes in (3, 80):
             model = save_model(folder / "mft.pth", "mft_R18.py", f"dataset.num_classes={classes}", depth=18)
-            checkpoint = Checkpoint.read(model)
-            checkpoint.model["box_head.size.f1.out.bias"] += 10  # or an untrained head's boxes are empty
-            checkpoint.save(model)
+            with_boxes(model, 10)
             options = ("--out", folder / "out", "--device", args.device)
             print(f"{classes} classes, first run: {_command('predict', model, folder / 'small.jpg', *options)}")
             predictor = pyradet.load(model, device=args.device)

@@ -82,8 +82,9 @@ def yolo(model: Path, images: Sequence[np.ndarray], runtime: str) -> Work:
     if runtime == "openvino":
         import openvino
 
-        options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
-        run = openvino.compile_model(model, "CPU", options)
+        from pyradet.inference.runtime import OpenVino
+
+        run = openvino.compile_model(model, "CPU", OpenVino.OPTIONS)
     else:
         import onnxruntime
 

@@ -1,4 +1,4 @@
-"""Memory and time as the work grows: large annotation files, long runs, long videos and many masks. Linux only."""
+"""Memory and time as the work grows: large annotation files, long runs and many masks. Linux only."""
 
 import multiprocessing
 import tempfile

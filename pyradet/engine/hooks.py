@@ -15,17 +15,13 @@ from detectron2.utils.events import JSONWriter, TensorboardXWriter
 
 from ..checkpoint.format import Checkpoint
 from ..errors import Stopped
-from ..evaluation.table import HEADLINES, headline
+from ..evaluation.table import HEADLINES, headline, is_training_loss
 from ..files import write_bytes
 from .evaluation import Validation
 from .folder import BEST, FINAL, LAST
 from .trainer import Trainer
 
 logger = logging.getLogger(__name__)
-
-
-def _trained(name: str) -> bool:
-    return "loss" in name and not name.startswith("val/")
 
 
 class Progress(HookBase):
@@ -54,10 +50,9 @@ class Progress(HookBase):
         if trainer.due(options.log_period):
             pace = (time.perf_counter() - self.started) / (done - trainer.start_iter)
             latest = storage.latest_with_smoothing_hint(options.log_period)
-            losses = "  ".join(f"{name} {value:.3f}" for name, (value, _) in latest.items() if _trained(name))
-            eta = timedelta(
-                seconds=0 if trainer.finished else round(min(pace * (trainer.max_iter - done), trainer.seconds_left))
-            )
+            losses = "  ".join(f"{name} {value:.3f}" for name, (value, _) in latest.items() if is_training_loss(name))
+            left = min(pace * (trainer.max_iter - done), trainer.budget - trainer.elapsed)
+            eta = timedelta(seconds=0 if trainer.finished else round(left))
             logger.info("step %d/%d  eta %s  %.2f s/step  %s", done, trainer.max_iter, eta, pace, losses)
         if trainer.due(options.log_period) or trainer.due(options.eval_period):
             for writer in self.writers:

@@ -53,6 +53,7 @@ class Trainer(TrainerBase):
         self.average = None if options.ema_decay is None else MovingAverage(model, options.ema_decay)
         self.finished = False
         self.elapsed = 0.0  # seconds of the run so far, by the main worker's clock, as of the last report
+        self.budget = math.inf if options.max_minutes is None else 60 * options.max_minutes  # seconds
         self._began = time.monotonic()
         self.stop_request = 0  # a signal that this worker has received
         self.stop_signal = 0  # one that any has, as of the last report
@@ -89,12 +90,8 @@ class Trainer(TrainerBase):
             finally:
                 self.after_train()
 
-    @property
-    def seconds_left(self) -> float:
-        return math.inf if self.options.max_minutes is None else 60 * self.options.max_minutes - self.elapsed
-
     def run_step(self) -> None:
-        where = max(self.iter / self.max_iter, min(1, self.elapsed / (self.elapsed + self.seconds_left)))
+        where = max(self.iter / self.max_iter, min(1, self.elapsed / self.budget))
         self._enter_stage(where)
         for group, rate in zip(self.optimizer.param_groups, self.base_rates, strict=True):
             group["lr"] = rate * self.schedule(where)
@@ -122,7 +119,7 @@ class Trainer(TrainerBase):
         self.finished = self.iter + 1 == self.max_iter
         if not self.on_gpu or self.due(self.options.log_period):
             self.report()
-        self.finished |= self.seconds_left <= 0
+        self.finished |= self.elapsed >= self.budget
 
     def _backward(self, batch: list[dict[str, Any]], *, last: bool) -> dict[str, Tensor]:
         """Add one part's share of the gradient. Workers exchange gradients only after the last."""

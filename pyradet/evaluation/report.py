@@ -18,7 +18,7 @@ from ..files import write_bytes
 from .analysis import Analysis
 from .coco import Figures
 from .matching import Curve
-from .table import HEADLINES, per_class, show
+from .table import HEADLINES, is_training_loss, per_class, show
 
 _MAX_MATRIX_CLASSES = 100
 Series = dict[str, list[tuple[float, float]]]
@@ -35,10 +35,6 @@ def _history(file: Path) -> Series:
         for name, value in row.items():
             series[name][row["iteration"] + 1] = value
     return {name: sorted(points.items()) for name, points in series.items()}
-
-
-def _charted(name: str) -> bool:
-    return name == "val/total_loss" or ("loss" in name and not name.startswith("val/"))
 
 
 def _chart(series: Series, x_max: float | None = None, y_max: float | None = None) -> dict[str, Any] | None:
@@ -103,7 +99,7 @@ def write_report(folder: Path, title: str, split: Split, results: dict[str, Figu
         per_class=per_class(results),
         counts={name: curve.objects for name, curve in curves.items()},
         operating=analysis.operating,
-        losses=_chart({name: points for name, points in history.items() if _charted(name)}),
+        losses=_chart({n: p for n, p in history.items() if is_training_loss(n) or n == "val/total_loss"}),
         scores=_chart({n: p for n, p in history.items() if n.partition("/")[2] in ("AP", "AP50", "mAP")}, y_max=100),
         curves=_chart({name: _precision_recall(curve) for name, curve in curves.items()}, 1, 1),
         matrix_classes=[split.classes[label] for label in kept[:-1]],

@@ -27,3 +27,8 @@ def table(results: dict[str, Figures]) -> str:
     lines = [headline(results), "".join(f"{kind:>8}" for kind in results) + "  AP by class"]
     lines += ["".join(f"{show(value):>8}" for value in row) + f"  {name}" for name, row in per_class(results).items()]
     return "\n".join(lines)
+
+
+def is_training_loss(name: str) -> bool:
+    """Of a logged scalar's name."""
+    return "loss" in name and not name.startswith("val/")

@@ -4,6 +4,7 @@ import itertools
 import statistics
 import types
 
+import numpy as np
 import pytest
 import torch
 from detectron2.structures import Boxes, Instances
@@ -25,6 +26,8 @@ from helpers import (
 import pyradet
 from pyradet.checkpoint.format import Checkpoint
 from pyradet.data.images import read_image
+from pyradet.data.loader import StepSampler
+from pyradet.data.split import OBJECT, Packed, Split
 from pyradet.engine import trainer
 from pyradet.engine.evaluation import Validation
 from pyradet.modeling.flip import with_flip
@@ -138,3 +141,19 @@ def test_ablation_tables_resume(
     values = [read_json(tmp_path / run["folder"] / "results.json")["bbox"]["AP"] for run in runs]
     line = f"| `{rows[1]}` | 2 | {statistics.mean(values):.1f} ± {statistics.stdev(values):.1f} |"
     assert values[0] != values[1] and line in (tmp_path / "table.md").read_text(encoding="utf-8")
+
+
+def test_balancing_draws_each_class_equally_and_resumes():
+    objects = np.zeros(12, OBJECT)  # images 0 to 8 hold class 0, and image 8 has three; 9 holds class 2; 10 and 11 none
+    objects["image"], objects["label"] = [*range(9), 8, 8, 9], [0] * 11 + [2]
+    nothing = Packed.of([])
+    split = Split(list("abc"), {}, nothing, nothing, np.ones((12, 2)), objects, nothing)
+
+    def batches(start, stop):
+        sampler = StepSampler(split, batch_size=4, seed=0, start=start, group_by_shape=False, balance=0.5)
+        return list(itertools.islice(sampler, stop - start))
+
+    seen = np.bincount([index for batch in batches(0, 3000) for index, _ in batch]) / 12_000
+    by_class = np.array([1 / 22] * 8 + [3 / 22, 1 / 2, 0, 0])
+    np.testing.assert_allclose(seen, (by_class + 1 / 12) / 2, atol=0.01)
+    assert batches(5, 9) == batches(0, 9)[5:]

@@ -4,6 +4,7 @@ from detectron2.config import LazyCall as L
 from detectron2.data.transforms import RandomFlip
 
 from pyradet.data.augment import ColourJitter, SquareCrop
+from pyradet.engine.options import Plan, defaults
 from pyradet.engine.schedule import Cosine
 
 from .data import dataloader, dataset
@@ -12,12 +13,16 @@ from .train import train
 
 dataset.source = None  # these recipes need --data
 dataset.max_detections = 300
-image_size = dict(long_side=320, short_side=None)
+# The trainer fits this to the data and the device.
+dataset.plan = defaults(Plan, budget_steps="${.least_steps}", steps="${.least_steps}")
+image_size = dict(long_side="${dataset.plan.long_side}", short_side=None)
 
 dataloader.train.total_batch_size = 4
 dataloader.train.mapper.min_visible = 0.25
 dataloader.train.mapper.augmentations = [
-    L(SquareCrop)(long_side="${image_size.long_side}", scale=[0.8, 1.25], fraction=0.8, overhang=0.03),
+    L(SquareCrop)(
+        long_side="${image_size.long_side}", scale=[0.8, 1.25], fraction="${dataset.plan.crop_fraction}", overhang=0.03
+    ),
     L(RandomFlip)(),
     L(ColourJitter)(strength=0.2),
 ]
@@ -25,7 +30,8 @@ dataloader.train.mapper.augmentations = [
 optimizer.params.trunk_factor = 0.5
 lr_multiplier = L(Cosine)(warmup=0.05)
 
-train.eval_period = 500
+train.max_iter = "${dataset.plan.steps}"
+train.eval_period = "${dataset.plan.eval_period}"
 train.checkpointer.period = 100
 train.clip_norm = 10.0
 train.cudnn_benchmark = True

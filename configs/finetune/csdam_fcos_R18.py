@@ -6,6 +6,6 @@ from ..common.finetune import dataloader, dataset, image_size, lr_multiplier, op
 model.backbone.bottom_up.update(depth=18, norm="BN", freeze_at=1)
 model.backbone.out_channels = 128
 
-train.max_iter = 1000
+dataset.plan.least_steps = 1000
 train.init_checkpoint = "hf://timm/resnet18.tv_in1k"
 train.output_dir = "output/finetune/csdam_fcos_R18"

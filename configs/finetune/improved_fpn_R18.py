@@ -17,6 +17,6 @@ model.roi_heads.box_head.fc_dims = [256, 256]
 
 dataloader.train.mapper.use_masks = "${dataset.has_masks}"
 
-train.max_iter = 1200
+dataset.plan.least_steps = 1200
 train.init_checkpoint = "hf://timm/resnet18.tv_in1k"
 train.output_dir = "output/finetune/improved_fpn_R18"

@@ -8,6 +8,6 @@ image_size.update(long_side=1333, short_side=800)  # what those weights were tra
 dataloader.train.mapper.use_masks = "${dataset.has_masks}"
 dataloader.train.mapper.augmentations[0].update(short_side="${image_size.short_side}", fraction=0.6)
 
-train.max_iter = 2000
+dataset.plan.least_steps = 2000
 train.init_checkpoint = "detectron2://COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_3x"
 train.output_dir = "output/finetune/improved_fpn_R50"

@@ -11,6 +11,10 @@ model.backbone.bottom_up.freeze_at = 1
 model.boxes = L(LogBoxes)(weight=5.0)
 model.nms_threshold = 0.6
 
-train.max_iter = 1400
+dataloader.train.balance = 0.5
+optimizer.lr.lr = 3e-3
+optimizer.params.trunk_factor = 0.15
+
+dataset.plan.update(least_steps=1400, budget_steps=2200)
 train.init_checkpoint = "hf://timm/resnet18.tv_in1k"
 train.output_dir = "output/finetune/mft_R18"

@@ -10,9 +10,10 @@ model.backbone.bottom_up = L(TimmTrunk)(name="mobilenetv4_conv_small.e2400_r224_
 model.backbone.update(channels=[96, 48, 32], kernel_size=1)
 model.hidden = 32
 
+dataloader.train.balance = 0.0
 optimizer.lr.lr = 2e-3
+optimizer.params.trunk_factor = 0.5
 
-train.max_iter = 3800
-train.eval_period = 1000
+dataset.plan.update(least_steps=3800, budget_steps=3800)
 train.init_checkpoint = "hf://timm/${model.backbone.bottom_up.name}"
 train.output_dir = "output/finetune/mft_lite"

@@ -22,9 +22,13 @@ MapFunction = Callable[[dict[str, Any]], dict[str, Any]]
 class StepSampler:
     """This worker's share of each step's batch, from step `start` on, as (image index, augmentation seed) pairs."""
 
-    def __init__(self, split: Split, *, batch_size: int, seed: int, start: int, group_by_shape: bool) -> None:
+    def __init__(
+        self, split: Split, *, batch_size: int, seed: int, start: int, group_by_shape: bool, balance: float = 0.0
+    ) -> None:
         self.wide = (split.sizes[:, 0] > split.sizes[:, 1]) & group_by_shape
-        self.batch_size, self.seed, self.start = batch_size, seed, start
+        self.batch_size, self.seed, self.start, self.balance = batch_size, seed, start, balance
+        labels, images = split.objects["label"], split.objects["image"]
+        self.rarity = np.bincount(images, 1 / np.bincount(labels)[labels], len(split))
 
     def __iter__(self) -> Iterator[list[tuple[int, int]]]:
         steps = -(-len(self.wide) // self.batch_size)
@@ -32,6 +36,9 @@ class StepSampler:
         while True:
             rng = np.random.default_rng([self.seed, epoch])
             order = np.resize(rng.permutation(len(self.wide)), steps * self.batch_size)
+            if drawn := round(self.balance * len(order)):
+                order[:drawn] = rng.choice(len(self.rarity), drawn, p=self.rarity / self.rarity.sum())
+                rng.shuffle(order)
             order = order[np.argsort(self.wide[order], kind="stable")]
             pairs = np.stack([order, rng.integers(2**32, size=len(order))], 1).reshape(steps, self.batch_size, 2)
             for batch in rng.permutation(pairs)[skip:, comm.get_rank() :: comm.get_world_size()]:
@@ -96,6 +103,14 @@ class Loader:
             del batches  # stops the workers, even while a traceback keeps this frame alive
 
 
+def check_batch_size(total_batch_size: int) -> None:
+    if total_batch_size < 1 or total_batch_size % comm.get_world_size():
+        raise UserError(
+            f"dataloader.train.total_batch_size is {total_batch_size}; "
+            f"make it a positive multiple of the {comm.get_world_size()} workers."
+        )
+
+
 def build_train_loader(
     split: Split,
     *,
@@ -103,17 +118,23 @@ def build_train_loader(
     total_batch_size: int,
     num_workers: int | None = None,
     group_by_shape: bool = False,
+    balance: float = 0.0,
     seed: int = 0,
     start: int = 0,
     device: str = "cpu",
 ) -> Loader:
-    """An endless loader. `group_by_shape` batches wide images apart from tall ones, which saves padding."""
-    if total_batch_size < 1 or total_batch_size % comm.get_world_size():
-        raise UserError(
-            f"dataloader.train.total_batch_size is {total_batch_size}; "
-            f"make it a positive multiple of the {comm.get_world_size()} workers."
-        )
-    sampler = StepSampler(split, batch_size=total_batch_size, seed=seed, start=start, group_by_shape=group_by_shape)
+    """An endless loader.
+
+    Args:
+        group_by_shape: batch wide images apart from tall ones, which saves padding.
+        balance: the share of images that are found by drawing a class, and then one of its objects.
+    """
+    if not 0 <= balance <= 1:
+        raise UserError(f"dataloader.train.balance is {balance}; make it a share from 0 to 1.")
+    check_batch_size(total_batch_size)
+    sampler = StepSampler(
+        split, batch_size=total_batch_size, seed=seed, start=start, group_by_shape=group_by_shape, balance=balance
+    )
     return Loader(split, mapper, sampler, num_workers, device)
 
 

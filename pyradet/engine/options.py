@@ -46,6 +46,18 @@ class Train(Struct):
     new_layers_alone: Annotated[float, Meta(ge=0, le=1)] = 0.0
 
 
+class Plan(Struct):
+    """`dataset.plan`, which only the recipes that fit themselves to the data and the device have."""
+
+    least_steps: Positive = 1000  # the recipe's length on a small dataset and a slow CPU
+    budget_steps: Positive = 1000  # what two cores with bfloat16 finish within a quarter of an hour
+    # The trainer chooses these; see `plan.py`.
+    long_side: Positive = 320
+    crop_fraction: Amount = 0.8
+    steps: Positive = 1000
+    eval_period: Count = 500
+
+
 class Data(Struct):
     path: str | None = None  # what --data sets
     source: Any = None  # without a path: a LazyCall that reads a standard dataset

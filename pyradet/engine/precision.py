@@ -10,10 +10,13 @@ import torch
 _COARSEST_STRIDE = 128
 
 
+def has_bfloat16() -> bool:
+    return torch.cpu._is_avx512_bf16_supported()
+
+
 def autocast(device: torch.device, batch: Sequence[dict[str, Any]]) -> torch.autocast:
     """float16 on a GPU. On a CPU, bfloat16 where it has instructions for it: emulated, that is slower than float32."""
     if device.type == "cuda":
         return torch.autocast("cuda", torch.float16)
     side = min(max(item["image"].shape[axis] for item in batch) for axis in (1, 2))
-    native = torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast("cpu", torch.bfloat16, enabled=native and side > _COARSEST_STRIDE)
+    return torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16() and side > _COARSEST_STRIDE)

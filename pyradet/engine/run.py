@@ -22,7 +22,7 @@ from ..errors import UserError
 from . import folder
 from .evaluation import Validation
 from .launch import Cluster, launch
-from .options import Data, ImageSize, Train, read_section
+from .options import Data, ImageSize, Plan, Train, read_section
 from .trained import load_trained
 from .training import train
 
@@ -54,7 +54,9 @@ class Job:
         if self.data is not None:
             cfg.dataset.path = literal(self.data)
         check_keys(cfg.dataloader, ("train", "test", "evaluator"), "dataloader.")
-        read_section(resolve(cfg.dataset), Data, "dataset")
+        data = resolve(cfg.dataset)
+        read_section(data.pop("plan", {}), Plan, "dataset.plan")
+        read_section(data, Data, "dataset")
         read_section(resolve(cfg.image_size), ImageSize, "image_size")
         return cfg, read_section(resolve(cfg.train), Train, "train")
 
@@ -120,7 +122,7 @@ def _work(job: Job, dataset: Dataset, weights: Path | None, device: str) -> None
             logger.info("The training data has no masks, so only boxes are trained.")
         if cfg.model.max_detections < most:
             logger.warning("model.max_detections is %d, and an image has %d objects.", cfg.model.max_detections, most)
-        elif most > 100:
+        elif most > 100 and (weights or "plan" not in cfg.dataset):
             logger.info("An image has %d objects, so up to %d are detected.", most, cfg.model.max_detections)
         if weights is None:
             train(cfg, options, dataset, job.split, device, resume=job.resume)

@@ -17,9 +17,12 @@ from ..checkpoint.format import Checkpoint, load_exactly
 from ..checkpoint.initial import initialise
 from ..config import call, flatten, resolve, to_plain
 from ..data.dataset import Dataset
+from ..data.loader import check_batch_size
+from ..data.split import Split
 from ..errors import UserError, some
 from ..files import write_bytes
 from ..modeling import Detector, registry
+from . import plan
 from .evaluation import Validation
 from .folder import LAST
 from .hooks import Evaluate, Progress, Save
@@ -30,7 +33,7 @@ from .trainer import Trainer
 logger = logging.getLogger(__name__)
 
 
-def _resumed(path: Path, template: Checkpoint, settings: dict[str, Any]) -> Checkpoint | None:
+def _resumed(path: Path, classes: list[str]) -> Checkpoint | None:
     last = Checkpoint.read(path) if path.exists() else None
     if len(set(comm.all_gather(last and last.iteration))) > 1:
         raise UserError(f"{path} differs between the machines. To resume, they must share train.output_dir.")
@@ -39,13 +42,26 @@ def _resumed(path: Path, template: Checkpoint, settings: dict[str, Any]) -> Chec
         return None
     if last.trainer is None:
         raise UserError(f"{path} has no optimiser state. Start a new run from it with train.init_checkpoint.")
-    if last.card.classes != template.card.classes:
+    if last.card.classes != classes:
         raise UserError(f"{path} was trained on other classes ({some(last.card.classes)}). Give the same --data.")
     logger.info("Resuming after step %d.", last.iteration)
-    for key, before in last.trainer["settings"].items():
-        if settings.get(key) != before:
-            logger.warning("%s was %s, and is now %s.", key, before, settings.get(key))
     return last
+
+
+def _settle(cfg: DictConfig, options: Train, split: Split, device: str, earlier: dict[str, Any] | None) -> None:
+    """Fill in what depends on the data, and say what differs from a resumed run's `earlier` settings."""
+    check_batch_size(cfg.dataloader.train.total_batch_size)
+    if options.max_epochs is not None:
+        cfg.train.max_iter = math.ceil(options.max_epochs * plan.epoch(split, cfg.dataloader.train.total_batch_size))
+        logger.info("%g epochs are %d steps.", options.max_epochs, cfg.train.max_iter)
+    if "plan" in cfg.dataset:
+        plan.choose(cfg, split, device, earlier)
+        plan.announce(cfg, split)
+    options.max_iter, options.eval_period = cfg.train.max_iter, cfg.train.eval_period
+    settings = flatten(to_plain(cfg))
+    for key, before in (earlier or {}).items():
+        if settings.get(key) != before and not key.startswith("dataset.plan."):
+            logger.warning("%s was %s, and is now %s.", key, before, settings.get(key))
 
 
 def build_optimizer(cfg: DictConfig, model: Detector) -> torch.optim.Optimizer:
@@ -54,20 +70,18 @@ def build_optimizer(cfg: DictConfig, model: Detector) -> torch.optim.Optimizer:
 
 
 def train(cfg: DictConfig, options: Train, dataset: Dataset, split: str, device: str, *, resume: bool) -> None:
-    if options.max_epochs is not None:
-        steps = options.max_epochs * math.ceil(len(dataset.split("train")) / cfg.dataloader.train.total_batch_size)
-        cfg.train.max_iter = options.max_iter = math.ceil(steps)
-        logger.info("%g epochs are %d steps.", options.max_epochs, options.max_iter)
     if options.patience and not options.eval_period:
         raise UserError("train.patience counts evaluations, and train.eval_period is 0. Set it to a number of steps.")
-    folder, plain = Path(options.output_dir), to_plain(cfg)
+    folder = Path(options.output_dir)
+    last = _resumed(folder / LAST, dataset.classes) if resume else None
+    _settle(cfg, options, dataset.split("train"), device, last.trainer["settings"] if last and last.trainer else None)
+    plain = to_plain(cfg)
     card = Card(classes=dataset.classes, category_ids=dataset.category_ids, **plain["image_size"])
     template = Checkpoint(card=card, config=registry.describe(resolve(cfg.model)), model={})
     torch.manual_seed(options.seed)
     model = registry.build(template.config)
     logger.debug("%s", model)
 
-    last = _resumed(folder / LAST, template, flatten(plain)) if resume else None
     if last is not None and last.trainer is not None:
         load_exactly(model, last.model, folder / LAST)
         new_layers = last.trainer["new_layers"]

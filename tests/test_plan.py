@@ -1,0 +1,115 @@
+"""What the fine-tuning recipes choose from the data and the device."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import DETECTORS, cli, interrupted, train
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pyradet.checkpoint.format import Checkpoint
+from pyradet.config import load_config
+from pyradet.data.split import OBJECT, Packed, Split
+from pyradet.engine import plan
+from pyradet.engine.plan import Capacity
+
+CPU = Capacity(small_object=24, long_side=640, crops=(256, 320), epochs=30, speed=1.0)
+
+
+def squares(sides, image, images=400):
+    """Square objects in the first of many 4:3 images."""
+    objects = np.zeros(len(sides), OBJECT)
+    objects["box"][:, 2:] = np.array(sides)[:, None]
+    nothing = Packed.of([])
+    return Split(["a"], {}, nothing, nothing, np.tile([image, image * 3 // 4], (images, 1)), objects, nothing)
+
+
+@pytest.mark.parametrize(
+    ("sides", "image", "expected"),
+    [
+        ([200], 1000, 320),  # large objects need no more than the least size
+        ([50], 1000, 480),  # 24 px at 480
+        ([10], 4000, 640),  # what the device affords
+        ([10], 450, 448),  # all the detail that there is
+        ([10], 100, 320),
+        ([10, 10, 900, 900], 1000, 384),  # the large ones must fit the crop
+    ],
+)
+def test_the_size_follows_the_objects(sides, image, expected):
+    assert plan.long_side(squares(sides, image), CPU) == expected
+
+
+@given(st.lists(st.floats(0.01, 750), min_size=1, max_size=40), st.sampled_from(["cpu", "cuda"]))
+def test_crops_are_affordable_and_hold_the_large_objects(sides, device):
+    split, capacity = squares(sides, 1000), Capacity.of(device, amp=True)
+    side = plan.long_side(split, capacity)
+    fraction = plan.crop_fraction(split, capacity, side)
+    assert side % 32 == 0 and 320 <= side <= capacity.long_side
+    assert 256 - 1e-6 <= fraction * side <= capacity.crops[1] + 1e-6
+    assert fraction == 0.8 or fraction >= np.quantile(sides, 0.95) / 1000
+
+
+@pytest.mark.parametrize(
+    ("images", "crop", "expected"),
+    [(20, 256, 1000), (160, 256, 1200), (400, 256, 1600), (400, 320, 1024), (400, 512, 1000), (8000, 256, 10_000)],
+)
+def test_the_length_follows_the_images_and_the_cost_of_a_step(images, crop, expected):
+    assert plan.steps(squares([50], 1000, images), CPU, least=1000, budget=1600, crop=crop, batch_size=4) == expected
+
+
+def test_faster_devices_afford_more(monkeypatch):
+    monkeypatch.setattr(plan, "has_bfloat16", lambda: True)
+    speeds = []
+    for device, threads, amp in (("cpu", 2, False), ("cpu", 2, True), ("cpu", 16, True), ("cuda", 2, True)):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        speeds.append(Capacity.of(device, amp=amp).speed)
+    assert speeds[1] == 1 and speeds == sorted(set(speeds))
+
+
+def unset(shapes, folder, *extra):
+    """A narrow MFT whose size and length are left to the plan."""
+    narrow = [*DETECTORS["mft"], "model.backbone.bottom_up.width=8", "train.init_checkpoint=None"]
+    return cli("train", "--data", shapes, *extra, *narrow, "dataset.plan.least_steps=1", f"train.output_dir={folder}")
+
+
+def test_the_choice_is_printed_and_recorded(shapes, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(plan, "long_side", lambda *_: 64)
+    monkeypatch.setattr(Capacity, "of", lambda *_, **__: CPU._replace(epochs=6))
+    assert unset(shapes, tmp_path, "--config-file", "finetune/mft_R18.py") == 0
+    assert "image_size.long_side=64, train.max_iter=12 (6 epochs), model.max_detections=300" in capsys.readouterr().out
+    final = Checkpoint.read(tmp_path / "model_final.pth")
+    assert (final.card.long_side, final.iteration) == (64, 12)
+    assert load_config(tmp_path / "config.yaml").train.max_iter == 12
+
+
+def test_a_config_file_and_the_command_line_both_override_it(shapes, tmp_path, capsys):
+    config = tmp_path / "mine.py"
+    config.write_text(
+        "from pyradet import model_zoo\n"
+        "globals().update(model_zoo.get_config('finetune/mft_R18.py'))\n"
+        "train.max_iter = 3\n"
+    )
+    assert unset(shapes, tmp_path / "run", "--config-file", config, "image_size.long_side=128") == 0
+    final = Checkpoint.read(tmp_path / "run/model_final.pth")
+    assert (final.card.long_side, final.iteration) == (128, 3)
+    assert "unless you set them: model.max_detections=300\n" in capsys.readouterr().out
+
+
+def test_a_resumed_run_keeps_its_choice_on_another_machine(shapes, tmp_path, monkeypatch, capsys):
+    options = ["image_size.long_side=${dataset.plan.long_side}", "train.max_iter=${dataset.plan.steps}"]
+    options += ["train.eval_period=${dataset.plan.eval_period}"]
+    arguments = ("mft", shapes, tmp_path, *options, "train.checkpointer.period=2", "--resume")
+    for name, value in (("long_side", 96), ("crop_fraction", 0.6), ("steps", 4)):
+        monkeypatch.setattr(plan, name, lambda *_, value=value, **__: value)
+    interrupted(monkeypatch, 2, *arguments)
+    before = (tmp_path / "config.yaml").read_bytes()
+    monkeypatch.undo()
+    assert train(*arguments) == 0
+    assert (tmp_path / "config.yaml").read_bytes() == before and "is now" not in capsys.readouterr().out
+    assert Checkpoint.read(tmp_path / "model_final.pth").iteration == 4
+
+
+def test_a_large_dataset_is_not_evaluated_every_few_steps():
+    cfg = load_config("finetune/mft_R18.py")
+    plan.choose(cfg, squares([200], 1000, images=80_000), "cpu", None)
+    assert (cfg.train.max_iter, cfg.train.eval_period) == (100_000, 5000)

@@ -3,12 +3,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
 from detectron2.structures import Boxes, Instances
 
 from pyradet.checkpoint.format import Checkpoint
 from pyradet.cli import main
 from pyradet.config import load_config, resolve
+from pyradet.data.split import OBJECT, Packed, Split
 from pyradet.modeling import registry
 
 ROOT = Path(__file__).parents[1]
@@ -147,3 +149,12 @@ def interrupted(monkeypatch, step, *arguments):
 def metric(folder, key):
     rows = map(json.loads, (folder / "metrics.json").read_text().splitlines())
     return [row[key] for row in rows if key in row]
+
+
+def bare_split(sizes, **columns):
+    """Images of these widths and heights, with no files, and objects with these columns of `OBJECT`."""
+    objects = np.zeros(len(next(iter(columns.values()))), OBJECT)
+    for name, values in columns.items():
+        objects[name] = values
+    nothing = Packed.of([])
+    return Split(list("abc"), {}, nothing, nothing, np.array(sizes), objects, nothing)

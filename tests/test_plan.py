@@ -3,25 +3,21 @@
 import numpy as np
 import pytest
 import torch
-from helpers import DETECTORS, cli, interrupted, train
+from helpers import DETECTORS, bare_split, cli, interrupted, train
 from hypothesis import given
 from hypothesis import strategies as st
 
 from pyradet.checkpoint.format import Checkpoint
 from pyradet.config import load_config
-from pyradet.data.split import OBJECT, Packed, Split
 from pyradet.engine import plan
-from pyradet.engine.plan import Capacity
+from pyradet.engine.plan import Capacity, Needs
 
 CPU = Capacity(small_object=24, long_side=640, crops=(256, 320), epochs=30, speed=1.0)
 
 
 def squares(sides, image, images=400):
     """Square objects in the first of many 4:3 images."""
-    objects = np.zeros(len(sides), OBJECT)
-    objects["box"][:, 2:] = np.array(sides)[:, None]
-    nothing = Packed.of([])
-    return Split(["a"], {}, nothing, nothing, np.tile([image, image * 3 // 4], (images, 1)), objects, nothing)
+    return bare_split([(image, image * 3 // 4)] * images, box=[(0, 0, side, side) for side in sides])
 
 
 @pytest.mark.parametrize(
@@ -36,14 +32,14 @@ def squares(sides, image, images=400):
     ],
 )
 def test_the_size_follows_the_objects(sides, image, expected):
-    assert plan.long_side(squares(sides, image), CPU) == expected
+    assert plan.long_side(Needs.of(squares(sides, image), zoom=1.25), CPU) == expected
 
 
 @given(st.lists(st.floats(0.01, 750), min_size=1, max_size=40), st.sampled_from(["cpu", "cuda"]))
 def test_crops_are_affordable_and_hold_the_large_objects(sides, device):
-    split, capacity = squares(sides, 1000), Capacity.of(device, amp=True)
-    side = plan.long_side(split, capacity)
-    fraction = plan.crop_fraction(split, capacity, side)
+    needs, capacity = Needs.of(squares(sides, 1000), zoom=1.25), Capacity.of(device, amp=True)
+    side = plan.long_side(needs, capacity)
+    fraction = plan.crop_fraction(needs, capacity, side)
     assert side % 32 == 0 and 320 <= side <= capacity.long_side
     assert 256 - 1e-6 <= fraction * side <= capacity.crops[1] + 1e-6
     assert fraction == 0.8 or fraction >= np.quantile(sides, 0.95) / 1000
@@ -76,7 +72,9 @@ def test_the_choice_is_printed_and_recorded(shapes, tmp_path, monkeypatch, capsy
     monkeypatch.setattr(plan, "long_side", lambda *_: 64)
     monkeypatch.setattr(Capacity, "of", lambda *_, **__: CPU._replace(epochs=6))
     assert unset(shapes, tmp_path, "--config-file", "finetune/mft_R18.py") == 0
-    assert "image_size.long_side=64, train.max_iter=12 (6 epochs), model.max_detections=300" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "image_size.long_side=64, train.max_iter=12 (6 epochs)" in printed
+    assert printed.count("model.max_detections is 300") == 1
     final = Checkpoint.read(tmp_path / "model_final.pth")
     assert (final.card.long_side, final.iteration) == (64, 12)
     assert load_config(tmp_path / "config.yaml").train.max_iter == 12
@@ -92,7 +90,7 @@ def test_a_config_file_and_the_command_line_both_override_it(shapes, tmp_path, c
     assert unset(shapes, tmp_path / "run", "--config-file", config, "image_size.long_side=128") == 0
     final = Checkpoint.read(tmp_path / "run/model_final.pth")
     assert (final.card.long_side, final.iteration) == (128, 3)
-    assert "unless you set them: model.max_detections=300\n" in capsys.readouterr().out
+    assert "unless you set them" not in capsys.readouterr().out
 
 
 def test_a_resumed_run_keeps_its_choice_on_another_machine(shapes, tmp_path, monkeypatch, capsys):
@@ -113,3 +111,13 @@ def test_a_large_dataset_is_not_evaluated_every_few_steps():
     cfg = load_config("finetune/mft_R18.py")
     plan.choose(cfg, squares([200], 1000, images=80_000), "cpu", None)
     assert (cfg.train.max_iter, cfg.train.eval_period) == (100_000, 5000)
+
+
+def test_the_length_follows_the_crop_that_the_config_really_takes(monkeypatch):
+    monkeypatch.setattr(Capacity, "of", lambda *_, **__: CPU)
+    own, none = load_config("finetune/mft_R18.py"), load_config("finetune/mft_R18.py")
+    own.dataloader.train.mapper.augmentations[0].fraction = 0.4
+    none.dataloader.train.mapper.augmentations = []
+    for cfg, area in ((own, 0.4**2), (none, 1)):
+        plan.choose(cfg, squares([200], 1000, images=1120), "cpu", None)
+        assert cfg.train.max_iter == min(30 * 280, round(cfg.dataset.plan.budget_steps * 0.8**2 / area))

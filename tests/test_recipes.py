@@ -12,6 +12,7 @@ from helpers import (
     DETECTORS,
     TINY,
     assert_same_weights,
+    bare_split,
     cli,
     finish,
     interrupted,
@@ -27,7 +28,6 @@ import pyradet
 from pyradet.checkpoint.format import Checkpoint
 from pyradet.data.images import read_image
 from pyradet.data.loader import StepSampler
-from pyradet.data.split import OBJECT, Packed, Split
 from pyradet.engine import trainer
 from pyradet.engine.evaluation import Validation
 from pyradet.modeling.flip import with_flip
@@ -144,10 +144,8 @@ def test_ablation_tables_resume(
 
 
 def test_balancing_draws_each_class_equally_and_resumes():
-    objects = np.zeros(12, OBJECT)  # images 0 to 8 hold class 0, and image 8 has three; 9 holds class 2; 10 and 11 none
-    objects["image"], objects["label"] = [*range(9), 8, 8, 9], [0] * 11 + [2]
-    nothing = Packed.of([])
-    split = Split(list("abc"), {}, nothing, nothing, np.ones((12, 2)), objects, nothing)
+    # Images 0 to 8 hold class 0, and image 8 has three; 9 holds class 2; 10 and 11 none.
+    split = bare_split([(1, 1)] * 12, image=[*range(9), 8, 8, 9], label=[0] * 11 + [2])
 
     def batches(start, stop):
         sampler = StepSampler(split, batch_size=4, seed=0, start=start, group_by_shape=False, balance=0.5)

@@ -27,8 +27,10 @@ class StepSampler:
     ) -> None:
         self.wide = (split.sizes[:, 0] > split.sizes[:, 1]) & group_by_shape
         self.batch_size, self.seed, self.start, self.balance = batch_size, seed, start, balance
-        labels, images = split.objects["label"], split.objects["image"]
-        self.rarity = np.bincount(images, 1 / np.bincount(labels)[labels], len(split))
+        if balance:
+            labels, images = split.objects["label"], split.objects["image"]
+            rarity = np.bincount(images, 1 / np.bincount(labels)[labels], len(split))
+            self.chances = rarity / rarity.sum()
 
     def __iter__(self) -> Iterator[list[tuple[int, int]]]:
         steps = -(-len(self.wide) // self.batch_size)
@@ -37,7 +39,7 @@ class StepSampler:
             rng = np.random.default_rng([self.seed, epoch])
             order = np.resize(rng.permutation(len(self.wide)), steps * self.batch_size)
             if drawn := round(self.balance * len(order)):
-                order[:drawn] = rng.choice(len(self.rarity), drawn, p=self.rarity / self.rarity.sum())
+                order[:drawn] = rng.choice(len(self.chances), drawn, p=self.chances)
                 rng.shuffle(order)
             order = order[np.argsort(self.wide[order], kind="stable")]
             pairs = np.stack([order, rng.integers(2**32, size=len(order))], 1).reshape(steps, self.batch_size, 2)
@@ -103,14 +105,6 @@ class Loader:
             del batches  # stops the workers, even while a traceback keeps this frame alive
 
 
-def check_batch_size(total_batch_size: int) -> None:
-    if total_batch_size < 1 or total_batch_size % comm.get_world_size():
-        raise UserError(
-            f"dataloader.train.total_batch_size is {total_batch_size}; "
-            f"make it a positive multiple of the {comm.get_world_size()} workers."
-        )
-
-
 def build_train_loader(
     split: Split,
     *,
@@ -131,7 +125,6 @@ def build_train_loader(
     """
     if not 0 <= balance <= 1:
         raise UserError(f"dataloader.train.balance is {balance}; make it a share from 0 to 1.")
-    check_batch_size(total_batch_size)
     sampler = StepSampler(
         split, batch_size=total_batch_size, seed=seed, start=start, group_by_shape=group_by_shape, balance=balance
     )

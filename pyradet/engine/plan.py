@@ -19,8 +19,7 @@ from .precision import has_bfloat16
 
 logger = logging.getLogger(__name__)
 
-_LARGE_OBJECT = 0.95  # the quantile of objects that a crop must hold...
-_ROOM = 1.25  # ...at the largest scale that augmentation draws
+_CROP = "dataloader.train.mapper.augmentations.0"  # a `SquareCrop`, unless the user has replaced it
 _LEAST_EPOCHS = 5
 _MOST_EVALUATIONS = 20
 _USUAL_BATCH = 4
@@ -46,25 +45,31 @@ class Capacity(NamedTuple):
         return cls(16, 640, (256, 320), 30, math.sqrt(threads / 2) * (1 if amp and has_bfloat16() else 0.6))
 
 
-def _sides(split: Split) -> np.ndarray:
-    """Each object's width and height, as shares of its image's long side."""
-    objects = split.objects[~split.objects["crowd"]] if not split.objects["crowd"].all() else split.objects
-    return (objects["box"][:, 2:] - objects["box"][:, :2]) / split.sizes[objects["image"]].max(1, keepdims=True)
+class Needs(NamedTuple):
+    """What a split asks for. Objects are measured as shares of their image's long side."""
+
+    small_object: float  # the lower quartile
+    least_fraction: float  # the crop that holds 95% of the objects
+    long_side: float  # the median image's, in pixels
+
+    @classmethod
+    def of(cls, split: Split, *, zoom: float) -> "Needs":
+        """`zoom` is the most that augmentation enlarges an object."""
+        objects = split.objects[~split.objects["crowd"]] if not split.objects["crowd"].all() else split.objects
+        long_sides = split.sizes.max(1)
+        sides = (objects["box"][:, 2:] - objects["box"][:, :2]) / long_sides[objects["image"], None]
+        small, large = float(np.quantile(np.sqrt(sides.prod(1)), 0.25)), float(np.quantile(sides.max(1), 0.95))
+        return cls(small, min(_USUAL.crop_fraction, zoom * large), float(np.median(long_sides)))
 
 
-def _least_fraction(split: Split) -> float:
-    return min(_USUAL.crop_fraction, _ROOM * float(np.quantile(_sides(split).max(1), _LARGE_OBJECT)))
-
-
-def long_side(split: Split, capacity: Capacity) -> int:
+def long_side(needs: Needs, capacity: Capacity) -> int:
     """Enough for the small objects, unless the images lack the detail or the large objects would outgrow the crop."""
-    small = float(np.quantile(np.sqrt(_sides(split).prod(1)), 0.25))
-    limits = (np.median(split.sizes.max(1)), capacity.long_side, capacity.crops[1] / _least_fraction(split))
-    return max(_USUAL.long_side, int(min(capacity.small_object / small, *limits)) // 32 * 32)
+    limits = (needs.long_side, capacity.long_side, capacity.crops[1] / needs.least_fraction)
+    return max(_USUAL.long_side, int(min(capacity.small_object / needs.small_object, *limits)) // 32 * 32)
 
 
-def crop_fraction(split: Split, capacity: Capacity, side: int) -> float:
-    return min(_USUAL.crop_fraction, max(_least_fraction(split), capacity.crops[0] / side))
+def crop_fraction(needs: Needs, capacity: Capacity, side: int) -> float:
+    return min(_USUAL.crop_fraction, max(needs.least_fraction, capacity.crops[0] / side))
 
 
 def epoch(split: Split, batch_size: int) -> int:
@@ -87,10 +92,12 @@ def choose(cfg: DictConfig, split: Split, device: str, earlier: dict[str, Any] |
         plan.eval_period = earlier["train.eval_period"]
         return
     capacity = comm.all_gather(Capacity.of(device, amp=cfg.train.amp.enabled))[0]
-    plan.long_side = long_side(split, capacity)
+    needs = Needs.of(split, zoom=1 / OmegaConf.select(cfg, f"{_CROP}.scale.0", default=1))
+    plan.long_side = long_side(needs, capacity)
     side = cfg.image_size.long_side  # the user's own, if there is one
-    plan.crop_fraction = crop_fraction(split, capacity, side)
-    cost = {"crop": side * plan.crop_fraction, "batch_size": cfg.dataloader.train.total_batch_size}
+    plan.crop_fraction = crop_fraction(needs, capacity, side)
+    crop = side * OmegaConf.select(cfg, f"{_CROP}.fraction", default=1)
+    cost = {"crop": crop, "batch_size": cfg.dataloader.train.total_batch_size}
     plan.steps = steps(split, capacity, least=plan.least_steps, budget=plan.budget_steps, **cost)
     plan.eval_period = max(_USUAL.eval_period, cfg.train.max_iter // _MOST_EVALUATIONS)
 
@@ -100,7 +107,6 @@ def announce(cfg: DictConfig, split: Split) -> None:
     notes = {
         "image_size.long_side": f"{cfg.image_size.long_side}",
         "train.max_iter": f"{cfg.train.max_iter} ({epochs:.0f} epochs)",
-        "model.max_detections": f"{cfg.model.max_detections}",
     }
     chosen = []
     for key, note in notes.items():

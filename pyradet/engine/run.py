@@ -120,10 +120,8 @@ def _work(job: Job, dataset: Dataset, weights: Path | None, device: str) -> None
     with folder.logging_to(Path(options.output_dir), main=comm.is_main_process()):
         if wants_masks and not cfg.dataset.has_masks:
             logger.info("The training data has no masks, so only boxes are trained.")
-        if cfg.model.max_detections < most:
-            logger.warning("model.max_detections is %d, and an image has %d objects.", cfg.model.max_detections, most)
-        elif most > 100 and (weights or "plan" not in cfg.dataset):
-            logger.info("An image has %d objects, so up to %d are detected.", most, cfg.model.max_detections)
+        level = logging.WARNING if cfg.model.max_detections < most else logging.INFO
+        logger.log(level, "model.max_detections is %d, and an image has %d objects.", cfg.model.max_detections, most)
         if weights is None:
             train(cfg, options, dataset, job.split, device, resume=job.resume)
             return

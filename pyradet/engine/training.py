@@ -17,7 +17,6 @@ from ..checkpoint.format import Checkpoint, load_exactly
 from ..checkpoint.initial import initialise
 from ..config import call, flatten, resolve, to_plain
 from ..data.dataset import Dataset
-from ..data.loader import check_batch_size
 from ..data.split import Split
 from ..errors import UserError, some
 from ..files import write_bytes
@@ -50,9 +49,13 @@ def _resumed(path: Path, classes: list[str]) -> Checkpoint | None:
 
 def _settle(cfg: DictConfig, options: Train, split: Split, device: str, earlier: dict[str, Any] | None) -> None:
     """Fill in what depends on the data, and say what differs from a resumed run's `earlier` settings."""
-    check_batch_size(cfg.dataloader.train.total_batch_size)
+    batch_size, workers = cfg.dataloader.train.total_batch_size, comm.get_world_size()
+    if batch_size < 1 or batch_size % workers:
+        raise UserError(
+            f"dataloader.train.total_batch_size is {batch_size}; make it a positive multiple of the {workers} workers."
+        )
     if options.max_epochs is not None:
-        cfg.train.max_iter = math.ceil(options.max_epochs * plan.epoch(split, cfg.dataloader.train.total_batch_size))
+        cfg.train.max_iter = math.ceil(options.max_epochs * plan.epoch(split, batch_size))
         logger.info("%g epochs are %d steps.", options.max_epochs, cfg.train.max_iter)
     if "plan" in cfg.dataset:
         plan.choose(cfg, split, device, earlier)

@@ -16,6 +16,7 @@ from pyradet.layers import DeformConv2d
 from .attention import group_norm
 
 _PRIOR = 0.01
+_STD = 0.01
 
 
 class Level(NamedTuple):
@@ -31,10 +32,17 @@ def _tower(channels: int, depth: int, deformable: bool) -> nn.Sequential:
 
 
 class FCOSHead(nn.Module):
-    """`deformable` makes each tower's last convolution DCNv2."""
+    """`deformable` makes each tower's last convolution DCNv2. `std` is that of the towers' starting weights."""
 
     def __init__(
-        self, channels: int, levels: int, *, num_classes: int, depth: int = 4, deformable: bool = False
+        self,
+        channels: int,
+        levels: int,
+        *,
+        num_classes: int,
+        depth: int = 4,
+        deformable: bool = False,
+        std: float = _STD,
     ) -> None:
         super().__init__()
         self.class_tower, self.box_tower = _tower(channels, depth, deformable), _tower(channels, depth, deformable)
@@ -42,7 +50,7 @@ class FCOSHead(nn.Module):
         self.box = nn.Conv2d(channels, 5, 3, padding=1)  # four distances and centre-ness, in one pass over the tower
         self.scales = nn.Parameter(torch.ones(levels))
         for conv in (*self.class_tower, *self.box_tower, self.logits, self.box):
-            nn.init.normal_(conv.get_parameter("weight"), std=0.01)
+            nn.init.normal_(conv.get_parameter("weight"), std=_STD if conv in (self.logits, self.box) else std)
             nn.init.zeros_(conv.get_parameter("bias"))
         nn.init.constant_(self.logits.get_parameter("bias"), -math.log(1 / _PRIOR - 1))
         nn.init.constant_(self.box.get_parameter("bias")[:4], 2.0)  # clear of the ReLU's flat side

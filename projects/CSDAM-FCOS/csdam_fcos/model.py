@@ -24,6 +24,7 @@ class CSDAMFCOS(Detector):
 
     Args:
         size_limits: the largest distance to a box's side that each level but the last learns.
+        tower_std: of the towers' starting weights. Adam's first steps swamp FCOS's 0.01, which is meant for SGD.
         deformable_towers: make each tower's last convolution DCNv2.
         class_threshold: the class probability below which a location is not a candidate.
         candidates: how many of each level go into NMS, unless `max_detections` is more.
@@ -40,6 +41,7 @@ class CSDAMFCOS(Detector):
         num_classes: int,
         size_limits: Sequence[float] = (64, 128, 256, 512),
         tower_depth: int = 4,
+        tower_std: float = 0.01,
         deformable_towers: bool = False,
         class_threshold: float = 0.05,
         candidates: int = 1000,
@@ -54,7 +56,12 @@ class CSDAMFCOS(Detector):
         self.strides = {name: shape.stride for name, shape in shapes.items()}
         channels = next(iter(shapes.values())).channels
         self.head = FCOSHead(
-            channels, len(shapes), num_classes=num_classes, depth=tower_depth, deformable=deformable_towers
+            channels,
+            len(shapes),
+            num_classes=num_classes,
+            depth=tower_depth,
+            deformable=deformable_towers,
+            std=tower_std,
         )
         self.size_limits, self.class_threshold, self.nms_threshold = list(size_limits), class_threshold, nms_threshold
         self.candidates = max(candidates, 9 * max_detections)  # up to nine locations learn each object

@@ -56,6 +56,7 @@ class CSDAMFPN(FPN):
     Args:
         csdam: apply one CSDAM to every level.
         deformable: `outputs` puts DCNv2 on each of the trunk's outputs, `stages` inside those stages, None nowhere.
+        norm: after the pyramid's convolutions. The paper has none; with `BN`, a short run learns much sooner.
     """
 
     def __init__(
@@ -66,6 +67,7 @@ class CSDAMFPN(FPN):
         out_channels: int = 256,
         csdam: bool = True,
         deformable: str | None = "outputs",
+        norm: str = "",
     ) -> None:
         if deformable == "outputs":
             bottom_up = _DeformableOutputs(bottom_up, in_features, out_channels)
@@ -74,7 +76,7 @@ class CSDAMFPN(FPN):
         elif deformable is not None:
             raise UserError(f"deformable is {deformable!r}; choose outputs, stages or None.")
         top_block = LastLevelP6P7(out_channels, out_channels, "p5")
-        super().__init__(bottom_up, list(in_features), out_channels, top_block=top_block)
+        super().__init__(bottom_up, list(in_features), out_channels, norm=norm, top_block=top_block)
         self.csdam = CSDAM(out_channels) if csdam else nn.Identity()
 
     def forward(self, x: Tensor) -> dict[str, Tensor]:

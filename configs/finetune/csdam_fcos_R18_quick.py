@@ -1,0 +1,10 @@
+"""CSDAM-FCOS R18 with a normalised pyramid and a shallower head, which learns sooner: pass --data PATH."""
+
+from .csdam_fcos_R18 import dataloader, dataset, image_size, lr_multiplier, model, optimizer, train
+
+model.backbone.norm = "BN"
+model.update(tower_depth=2, tower_std=0.04)
+
+dataloader.train.balance = 0.5
+
+train.output_dir = "output/finetune/csdam_fcos_R18_quick"

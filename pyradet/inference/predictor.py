@@ -5,7 +5,6 @@ import os
 from collections.abc import Sequence
 from typing import Any, overload
 
-import cv2
 import msgspec
 import numpy as np
 import torch
@@ -15,6 +14,7 @@ from PIL import Image, ImageOps
 from ..checkpoint.card import Card
 from ..checkpoint.sources import resolve
 from ..data.images import fit_size, read_image, resize, to_rgb
+from ..data.pixels import array_to_rgb
 from ..errors import UserError
 from ..modeling.flip import with_flip
 from . import tiling
@@ -33,13 +33,11 @@ def _pixels(image: Picture, bgr: bool) -> np.ndarray:
     if not isinstance(image, np.ndarray):
         raise UserError(f"An image is a path, a PIL image or a NumPy array, not a {type(image).__name__}.")
     channels = 1 if image.ndim == 2 else image.shape[2] if image.ndim == 3 else 0
-    if image.dtype != np.uint8 or channels not in (1, 3, 4) or not image.size:
+    if image.dtype not in (np.uint8, np.uint16) or channels not in (1, 3, 4) or not image.size:
         raise UserError(
-            f"An array must be uint8 of shape (H, W) or (H, W, 1, 3 or 4), not {image.dtype} {image.shape}."
+            f"An array must be uint8 or uint16 of shape (H, W) or (H, W, 1, 3 or 4), not {image.dtype} {image.shape}."
         )
-    if channels == 1:
-        return cv2.cvtColor(image, cv2.COLOR_GRAY2RGB)
-    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if bgr else image[..., :3]
+    return array_to_rgb(image, bgr=bgr)
 
 
 class Predictor:

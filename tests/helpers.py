@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from detectron2.structures import Boxes, Instances
 from pyradet.checkpoint.format import Checkpoint
 from pyradet.cli import main
 from pyradet.config import load_config, resolve
+from pyradet.data.dataset import open_dataset
 from pyradet.data.split import OBJECT, Packed, Split
 from pyradet.modeling import registry
 
@@ -158,3 +160,28 @@ def bare_split(sizes, **columns):
         objects[name] = values
     nothing = Packed.of([])
     return Split(list("abc"), {}, nothing, nothing, np.array(sizes), objects, nothing)
+
+
+def read_back(root, **options):
+    """A dataset, in the form that `writers` takes."""
+    dataset = open_dataset(root, as_read=True, **options)
+    dataset.raise_errors()
+    return {
+        name: sorted(
+            (
+                unicodedata.normalize("NFC", Path(record["file_name"]).stem),
+                (record["width"], record["height"]),
+                [(dataset.classes[a["category_id"]], np.round(a["bbox"], 4).tolist()) for a in record["annotations"]],
+            )
+            for record in split
+        )
+        for name, split in dataset.splits.items()
+    }
+
+
+def messages(root, severity="error"):
+    return [f"{Path(p.file).name}: {p.message}" for p in open_dataset(root).problems if p.severity == severity]
+
+
+def contents(folder):
+    return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}

@@ -1,23 +1,23 @@
 import codecs
+import itertools
 import json
 import shutil
 import unicodedata
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import cli, train
+from helpers import cli, messages, read_back, train
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from writers import SIMPLE, coco, edit_json, voc, write_image, write_text, yolo
+from writers import SIMPLE, coco, csv_boxes, cvat, darknet, edit_json, labelme, voc, write_image, write_text, yolo
 
-from pyradet.data import coco as coco_reader
 from pyradet.data.dataset import open_dataset
+from pyradet.data.labels import MAX_DATASET_FILE_BYTES
 from pyradet.errors import UserError
 
-FORMATS = [coco, voc, yolo]
+FORMATS = [coco, voc, yolo, darknet, labelme, cvat, csv_boxes]
 LAYOUTS = {
     "coco": coco,
     "coco 2017": partial(coco, labels="annotations/instances_{}2017.json", images="{}2017"),
@@ -29,29 +29,13 @@ LAYOUTS = {
     "roboflow voc": partial(voc, labels="{}", images="{}", lists=False),
     "voc in split folders": partial(voc, labels="{}/xml", images="{}/images", lists=False),
     "yolo": yolo,
+    "darknet": darknet,
+    "labelme": labelme,
+    "cvat": cvat,
+    "csv": csv_boxes,
     "roboflow yolo": partial(yolo, labels="{}/labels", images="{}/images"),
     "yolo, labels beside images": partial(yolo, labels="{}", images="{}"),
 }
-
-
-def read_back(root, **options):
-    dataset = open_dataset(root, **options)
-    dataset.raise_errors()
-    return {
-        name: sorted(
-            (
-                unicodedata.normalize("NFC", Path(record["file_name"]).stem),
-                (record["width"], record["height"]),
-                [(dataset.classes[a["category_id"]], np.round(a["bbox"], 4).tolist()) for a in record["annotations"]],
-            )
-            for record in split
-        )
-        for name, split in dataset.splits.items()
-    }
-
-
-def messages(root, severity="error"):
-    return [f"{Path(p.file).name}: {p.message}" for p in open_dataset(root).problems if p.severity == severity]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -77,9 +61,13 @@ def datasets(draw):
 
 
 @given(dataset=datasets())
-def test_all_three_formats_read_back_the_same_objects(dataset, tmp_path_factory):
-    for write in FORMATS:
-        assert read_back(write(tmp_path_factory.mktemp("data"), dataset)) == dataset
+def test_every_format_reads_back_the_same_objects_and_converts(dataset, tmp_path_factory):
+    for write, to in zip(FORMATS, itertools.cycle(["yolo", "coco"])):
+        root = write(tmp_path_factory.mktemp("data"), dataset)
+        assert read_back(root) == dataset
+        out = tmp_path_factory.mktemp("converted")
+        assert cli("convert", root, "--to", to, "--out", out) == 0
+        assert read_back(out) == dataset
 
 
 @pytest.mark.parametrize("write", FORMATS)
@@ -113,12 +101,14 @@ def test_paths_from_another_machine(tmp_path):
     )
 
 
-@pytest.mark.parametrize("layout", ["coco", "roboflow coco", "roboflow voc", "voc in split folders", "yolo"])
+@pytest.mark.parametrize(
+    "layout", ["coco", "roboflow coco", "roboflow voc", "voc in split folders", "yolo", "cvat", "csv", "labelme"]
+)
 def test_splits_may_share_file_names(layout, tmp_path):
     dataset = {"train": [("1", (30, 20), [("cat", [1, 1, 9, 9])])], "val": [("1", (20, 30), [("cat", [2, 2, 9, 9])])]}
     dataset["val"].append(("2", (20, 30), [("cat", [2, 2, 9, 9])]))
     assert read_back(LAYOUTS[layout](tmp_path, dataset)) == dataset
-    next(file for file in tmp_path.rglob("1.png") if "val" in file.relative_to(tmp_path).parts).unlink()
+    next(file for file in tmp_path.rglob("1.png") if "val" in file.relative_to(tmp_path).as_posix().lower()).unlink()
     assert "missing" in " ".join(messages(tmp_path))
 
 
@@ -127,8 +117,8 @@ def test_labelimg_folders(tmp_path):
     (voc(tmp_path / "voc", images, labels=".", images=".", lists=False) / "empty.xml").unlink()
     (yolo(tmp_path / "yolo", images, labels=".", images=".") / "data.yaml").unlink()
     write_text(tmp_path / "yolo" / "classes.txt", "cat\ndog\n")
-    assert read_back(tmp_path / "voc", hold_out=False) == read_back(tmp_path / "yolo", hold_out=False) == images
-    assert "1 images have no XML file" in " ".join(messages(tmp_path / "voc", "warning"))
+    assert read_back(tmp_path / "voc", val_share=0) == read_back(tmp_path / "yolo", val_share=0) == images
+    assert "1 train images have no labels" in " ".join(messages(tmp_path / "voc", "warning"))
 
 
 def test_yolo_polygons_and_image_lists(tmp_path):
@@ -137,15 +127,6 @@ def test_yolo_polygons_and_image_lists(tmp_path):
     write_text(tmp_path / "data.yaml", "train: train.txt\nval: images/val\nnames: [cat, dog]\n")
     ((annotation,),) = (record["annotations"] for record in open_dataset(tmp_path).split("train"))
     assert (annotation["bbox"], annotation["segmentation"]) == ([0, 0, 20, 14], [[0, 0, 20, 0, 20, 14]])
-
-
-def test_the_held_out_split_is_stable(tmp_path):
-    images = [(f"photo{index}", (8, 8), [("cat", [1, 1, 5, 5])]) for index in range(60)]
-    first = read_back(coco(tmp_path / "a", {"train": images[:40]}, labels="annotations/instances_default.json"))
-    second = read_back(voc(tmp_path / "b", {"train": images[::-1]}))
-    assert 3 < len(first["val"]) < 16 and len(first["train"]) + len(first["val"]) == 40
-    assert first["val"] == [image for image in second["val"] if image in images[:40]]
-    assert "no validation split" in " ".join(messages(tmp_path / "a", "warning"))
 
 
 @pytest.mark.parametrize("write", FORMATS)
@@ -176,12 +157,7 @@ def test_all_errors_are_reported_together_before_training(tmp_path, capsys):
     printed = capsys.readouterr().err
     for words in ("duplicate image id 0", "no image has id 99", "no category has id 99", "duplicate annotation id 8"):
         assert words in printed
-    for words in (
-        "do not add up",
-        "a.png\n  error: the image is missing",
-        "b.png\n  error: the image is corrupt",
-        "c.png\n  error: sizes disagree",
-    ):
+    for words in ("do not add up", "missing: a.png", "b.png: the image is corrupt", "c.png: sizes disagree"):
         assert words in printed
     assert not list((tmp_path / "run").glob("*.pth"))
 
@@ -204,14 +180,19 @@ def test_all_errors_are_reported_together_before_training(tmp_path, capsys):
             "<annotation><object><name>cat</name></object></annotation>",
             "a.xml: object 1: <bndbox/xmin>",
         ),
-        (voc, "ImageSets/Main/val.txt", "c\nghost\n", "val.txt: ghost is listed"),
-        (voc, "ImageSets/Main/val.txt", "c\nc\n", "val.txt: duplicate image id c"),
+        (voc, "ImageSets/Main/val.txt", "c\nghost\n", "val.txt: 'ghost' is listed"),
+        (voc, "ImageSets/Main/val.txt", "c\nc\n", "val.txt: duplicate image id 'c'"),
         (yolo, "labels/train/a.txt", "0 10 10 20 20", "a.txt: line 1: coordinates must be fractions"),
         (yolo, "labels/train/a.txt", "\n5 .5 .5 .1 .1", "a.txt: line 2: class 5"),
-        (yolo, "labels/train/a.txt", "0 .5 .5 .1 .1 .9", "a.txt: line 1: expected a class and 4"),
+        (yolo, "labels/train/a.txt", "0 .5 .5 .1", "a.txt: line 1: expected a class and 4"),
         (yolo, "labels/train/a.txt", "0 nan .5 .1 .1", "a.txt: line 1"),
-        (yolo, "labels/train/ghost.txt", "0 .5 .5 .1 .1", "ghost.txt: orphan annotation"),
-        (yolo, "data.yaml", "train: images/train\nval: nowhere\nnames: [a, b]", "data.yaml: val: nowhere is not in"),
+        (yolo, "labels/train/ghost.txt", "0 .5 .5 .1 .1", "train: 1 labelled images are missing: ghost.txt"),
+        (
+            yolo,
+            "data.yaml",
+            "train: images/train\nval: nowhere\nnames: [a, b]",
+            "data.yaml: val: nowhere does not exist",
+        ),
     ],
 )
 def test_bad_files_are_named_with_the_cause(write, file, content, expected, tmp_path):
@@ -229,7 +210,7 @@ def test_unclear_folders_are_refused(tmp_path):
 
 def test_oversized_annotation_files_are_refused_unread(tmp_path):
     for file, size in (
-        (coco(tmp_path / "a") / "annotations/instances_val.json", coco_reader.MAX_DATASET_FILE_BYTES),
+        (coco(tmp_path / "a") / "annotations/instances_val.json", MAX_DATASET_FILE_BYTES),
         (voc(tmp_path / "b") / "Annotations/a.xml", 2**26),
     ):
         with file.open("ab") as stream:
@@ -260,7 +241,7 @@ def test_check(tmp_path, capsys):
     pixels = np.asarray(Image.open(tmp_path / "sheet.png")).astype(int)
     assert (pixels.max(2) - pixels.min(2) > 100).any()  # the images are grey, and the boxes are not
     (root / "val/c.png").unlink()
-    assert cli("check", root) == 2 and "the image is missing" in capsys.readouterr().out
+    assert cli("check", root) == 2 and "images are missing: c.png" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

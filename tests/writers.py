@@ -3,8 +3,10 @@
 A dataset is {split: [(stem, (width, height), [(class name, [x1, y1, x2, y2]), ...]), ...]}.
 """
 
+import csv
 import json
-from xml.sax.saxutils import escape
+import zlib
+from xml.sax.saxutils import escape, quoteattr
 
 import numpy as np
 import yaml
@@ -21,7 +23,9 @@ SIMPLE = {
 
 
 def write_image(path, size, objects=()):
-    pixels = np.full((size[1], size[0], 3), len(path.stem), np.uint8)
+    """White objects on grey noise, which the file's name and size decide."""
+    rng = np.random.default_rng([zlib.crc32(path.stem.encode()), *size])
+    pixels = rng.integers(200, size=(size[1], size[0], 1), dtype=np.uint8).repeat(3, 2)
     for _, (x1, y1, x2, y2) in objects:
         pixels[max(0, int(y1)) : int(y2), max(0, int(x1)) : int(x2)] = 255
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -83,6 +87,51 @@ def yolo(root, dataset=SIMPLE, labels="labels/{}", images="images/{}"):
             write_text(root / labels.format(split) / f"{stem}.txt", "".join(lines))
     description = {split: images.format(split) for split in dataset} | {"names": names}
     write_text(root / "data.yaml", yaml.safe_dump(description, allow_unicode=True))
+    return root
+
+
+def darknet(root, dataset=SIMPLE):
+    (yolo(root, dataset, labels="obj", images="obj") / "data.yaml").unlink()
+    write_text(root / "obj.names", "\n".join(names_of(dataset)))
+    settings = "names = data/obj.names\nbackup = backup/\neval = coco\n"
+    for split, items in dataset.items():
+        write_text(root / f"{split}.txt", "".join(f"data/obj/{stem}.png\n" for stem, *_ in items))
+        settings += f"{'valid' if split == 'val' else split} = data/{split}.txt\n"
+    write_text(root / "obj.data", settings)
+    return root
+
+
+def labelme(root, dataset=SIMPLE):
+    for split, items in dataset.items():
+        for stem, size, objects in items:
+            write_image(root / split / f"{stem}.png", size, objects)
+            shapes = [{"label": n, "points": [box[2:], box[:2]], "shape_type": "rectangle"} for n, box in objects]
+            content = {"shapes": shapes, "imagePath": f"{stem}.png", "imageWidth": size[0], "imageHeight": size[1]}
+            write_text(root / split / f"{stem}.json", json.dumps(content, ensure_ascii=False, indent=1))
+    return root
+
+
+def cvat(root, dataset=SIMPLE):
+    body = ""
+    for split, items in dataset.items():
+        for stem, size, objects in items:
+            write_image(root / "images" / split.title() / f"{stem}.png", size, objects)
+            body += f'<image name="{stem}.png" subset="{split.title()}" width="{size[0]}" height="{size[1]}">\n'
+            for name, (x1, y1, x2, y2) in objects:
+                body += f'<box label={quoteattr(name)} xtl="{x1}" ytl="{y1}" xbr="{x2}" ybr="{y2}"/>\n'
+            body += "</image>\n"
+    write_text(root / "annotations.xml", f"<annotations><version>1.1</version>\n{body}</annotations>\n")
+    return root
+
+
+def csv_boxes(root, dataset=SIMPLE):
+    for split, items in dataset.items():
+        rows = [["filename", "width", "height", "class", "xmin", "ymin", "xmax", "ymax"]]
+        for stem, size, objects in items:
+            write_image(root / split / f"{stem}.png", size, objects)
+            rows += [[f"{stem}.png", *size, name, *box] for name, box in objects or [("", [""] * 4)]]
+        with (root / split / "_annotations.csv").open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file, lineterminator="\n").writerows(rows)
     return root
 
 

@@ -14,11 +14,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # names that the terminal's encoding lacks
     args = parse(sys.argv[1:] if argv is None else argv)
     try:
-        if args.command not in ("check", "evaluate"):
+        if args.command not in ("check", "convert", "evaluate"):
             require_detectron2()
         return importlib.import_module(f"{__name__}.{args.command}").main(args) or 0
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
+        return 2
+    except OSError as error:  # a disk or a permission, which the user can mend
+        print(f"error: {error.filename or args.command}: {error.strerror or error}", file=sys.stderr)
         return 2
     except Stopped as stop:
         print(stop.message, file=sys.stderr)

@@ -4,17 +4,17 @@ from dataclasses import asdict
 
 from ..data.dataset import open_dataset
 from ..data.problems import describe
-from ..data.summary import SIZES, shared_images, sheet, summarise
+from ..data.summary import SIZES, sheet, summarise
 from ..drawing import save_image
 from ..errors import UserError
 
 
 def main(args: argparse.Namespace) -> int:
-    dataset = open_dataset(args.data, exif=args.exif)
+    dataset = open_dataset(args.data, exif=args.exif, val_share=args.val_share, as_read=True)
     if args.sheet and args.sheet.resolve().is_relative_to(dataset.root.resolve()):
         raise UserError(f"{args.sheet} is inside the dataset, which is never written to. Choose another place.")
     splits = {name: summarise(split) for name, split in dataset.splits.items()}
-    problems = dataset.problems + shared_images(dataset)
+    problems = dataset.problems
     errors = sum(problem.severity == "error" for problem in problems)
     if args.sheet:
         save_image(args.sheet, sheet(dataset))

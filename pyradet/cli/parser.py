@@ -7,7 +7,7 @@ from pathlib import Path
 from .. import RUNTIMES, __version__
 
 _SPLITS = ("train", "val", "test")
-_DATA = "a folder of COCO, VOC or YOLO labels and their images"
+_DATA = "a folder of images and their labels: COCO, VOC, YOLO, Darknet, LabelMe, CVAT or CSV"
 _MODEL = "a checkpoint or ONNX file, as a path, a URL or hf://OWNER/REPO[/FILE]"
 
 
@@ -24,6 +24,19 @@ def fraction(text: str) -> float:
     if not 0 <= float(text) <= 1:
         raise argparse.ArgumentTypeError("must be from 0 to 1")
     return float(text)
+
+
+def _share(text: str) -> float:
+    if not 0 <= float(text) < 1:
+        raise argparse.ArgumentTypeError("must be a share of at least 0 and under 1")
+    return float(text)
+
+
+def _reading(parser: argparse.ArgumentParser) -> None:
+    """The options that training takes as `dataset.exif` and `dataset.val_share`."""
+    parser.add_argument("--exif", default="auto", choices=("auto", "upright", "stored"), help="which way up labels are")
+    help_text = "of the images, to hold out where there is no validation split (default: 0.2)"
+    parser.add_argument("--val-share", type=_share, default=0.2, metavar="SHARE", help=help_text)
 
 
 def _train(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +68,14 @@ def _check(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=_DATA)
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("--sheet", type=Path, metavar="FILE.jpg", help="draw a sheet of labelled samples")
-    parser.add_argument("--exif", default="auto", choices=("auto", "upright", "stored"), help="which way up labels are")
+    _reading(parser)
+
+
+def _convert(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help=_DATA)
+    parser.add_argument("--to", required=True, choices=("coco", "yolo"))
+    parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new or empty folder")
+    _reading(parser)
 
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:
@@ -67,6 +87,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--voc-11-point", action="store_true", help="make VOC2007's average the headline mAP")
     parser.add_argument("--inclusive-pixels", action="store_true", help="for VOC mAP, add 1 to each width and height")
     parser.add_argument("--max-detections", type=_at_least(11), metavar="N", help="COCO's cap for an image and class")
+    _reading(parser)
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:
@@ -114,6 +135,7 @@ _COMMANDS = {
     "train": (_train, "Train or evaluate a detector."),
     "ablate": (_ablate, "Train several configs over several seeds, and tabulate the mean and spread."),
     "check": (_check, "List a dataset's classes, sizes and problems."),
+    "convert": (_convert, "Write a dataset, as it was read, in COCO's or YOLO's layout."),
     "evaluate": (_evaluate, "Score a detections file: COCO AP and VOC mAP."),
     "predict": (_predict, "Detect objects in images and video."),
     "export": (_export, "Write a model as one ONNX file."),

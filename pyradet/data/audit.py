@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -17,6 +17,7 @@ from .orientation import turn_labels
 from .split import Packed, Split
 
 _CHUNK = 256
+FRACTION_REACH = 1.5  # the farthest corner of a box in fractions, even one given as centre and size
 
 
 def pack(labels: Labels, classes: list[str]) -> Split:
@@ -24,8 +25,8 @@ def pack(labels: Labels, classes: list[str]) -> Split:
     objects, masks = labels.objects()
     index = {name: position for position, name in enumerate(classes)}
     objects["label"] = np.array([index[name] for name in labels.names], np.int32)[objects["label"]]
-    box = objects["box"]
-    objects["area"] = np.where(np.isnan(objects["area"]), (box[:, 2:] - box[:, :2]).prod(1), objects["area"])
+    box_areas = (objects["box"][:, 2:] - objects["box"][:, :2]).prod(1)
+    objects["area"] = np.where(np.isnan(objects["area"]), box_areas, objects["area"])
     return Split(
         classes=classes,
         category_ids=labels.category_ids,
@@ -34,36 +35,34 @@ def pack(labels: Labels, classes: list[str]) -> Split:
         sizes=np.array(labels.sizes, np.int64).reshape(-1, 2),
         objects=objects,
         segmentations=masks,
+        has_ids=labels.has_ids,
     )
 
 
-def read_headers(labels: Labels, *, verify: bool) -> list[Header | None]:
-    """Every image's header, or None where it is unreadable, which is recorded as an error."""
+def read_headers(files: Sequence[str], *, verify: bool) -> list[Header | ImageError]:
+    """Every image's header, or why it is unreadable."""
 
-    def read(start: int) -> list[Header | None]:
-        headers: list[Header | None] = []
-        for file in labels.files[start : start + _CHUNK]:
+    def read(start: int) -> list[Header | ImageError]:
+        headers: list[Header | ImageError] = []
+        for file in files[start : start + _CHUNK]:
             try:
                 headers.append(read_header(file, verify=verify))
             except ImageError as error:
-                labels.error(file, error.cause)
-                headers.append(None)
+                headers.append(ImageError(file, error.cause))  # without the traceback, which holds the pixels
         return headers
 
     headers = []
-    progress = tqdm(desc="Checking images", total=len(labels.files), delay=3, leave=False, disable=None)
+    progress = tqdm(desc="Checking images", total=len(files), delay=3, leave=False, disable=None)
     with progress, ThreadPoolExecutor(os.cpu_count()) as pool:
-        for chunk in pool.map(read, range(0, len(labels.files), _CHUNK)):
+        for chunk in pool.map(read, range(0, len(files), _CHUNK)):
             headers += chunk
             progress.update(len(chunk))
     return headers
 
 
-def labelled_frame(pairs: Iterable[tuple[Labels, list[Header | None]]]) -> str | None:
-    """Whether the labelling tool showed images `upright` or as `stored`, going by those that lie on their side."""
-    frames = set()
-    for labels, headers in pairs:
-        frames |= {_frame_by_size(size, header) for size, header in zip(labels.sizes, headers, strict=True) if header}
+def labelled_frame(pairs: Iterable[tuple[tuple[int, int], Header | ImageError]]) -> str | None:
+    """Whether the labelling tool showed images `upright` or as `stored`, going by the sizes that it declared."""
+    frames = {_frame_by_size(size, header) for size, header in pairs if isinstance(header, Header)}
     frames.discard(None)
     return frames.pop() if len(frames) == 1 else None
 
@@ -74,32 +73,91 @@ def _frame_by_size(size: tuple[int, int], header: Header) -> str | None:
     return {(header.width, header.height): "upright", (header.height, header.width): "stored"}.get(size)
 
 
-def audit(labels: Labels, split: Split, headers: list[Header | None], frame: str | None, source: str) -> Split:
+def audit(
+    labels: Labels, split: Split, headers: Sequence[Header | ImageError], frame: str | None, source: str
+) -> Split:
     """`frame` settles which way up the labels are where an image's declared size cannot."""
     for file, count in Counter(labels.files).items():
         if count > 1:
             labels.error(file, f"the image is labelled {count} times in one split; merge its entries")
-    sizes, turns, guessed = split.sizes.copy(), {}, []
+    sizes = split.sizes.copy()
+    turns = {}  # the EXIF orientation of each image whose labels are on its stored pixels
+    guessed = []
     for index, (file, size, header) in enumerate(zip(labels.files, labels.sizes, headers, strict=True)):
-        if header is None:
+        if isinstance(header, ImageError):
+            labels.error(file, header.cause)
             continue
-        sizes[index] = actual = (header.width, header.height)
+        actual = (header.width, header.height)
+        sizes[index] = actual
         by_size = _frame_by_size(size, header)
         if all(size) and size != actual and by_size is None:
-            labels.error(
-                file, f"sizes disagree: the labels say {size[0]}x{size[1]}, the image is {actual[0]}x{actual[1]}"
-            )
+            message = f"sizes disagree: the labels say {size[0]}x{size[1]}, the image is {actual[0]}x{actual[1]}"
+            labels.error(file, message)
         elif header.orientation != 1 and (by_size or frame) == "stored":
             turns[index] = header.orientation
         elif header.orientation != 1 and (by_size or frame) is None:
-            guessed.append(os.path.basename(file))
+            guessed.append(index)
+
+    split = replace(split, sizes=sizes)
+    if labels.in_fractions:
+        split = _in_pixels(split, [index for index, orientation in turns.items() if orientation >= 5])
+    else:
+        refuse_fractions(split, labels, source)
+        _check_guess(split, guessed, headers, labels, source)
     if guessed:
+        names = some(os.path.basename(labels.files[index]) for index in guessed)
         labels.warn(
             source,
             f"{len(guessed)} images are turned by EXIF, and their labels are taken to be on the upright image: "
-            f"{some(guessed)}. If the labelling tool ignored EXIF, set dataset.exif=stored (check: --exif stored)",
+            f"{names}. If the labelling tool ignored EXIF, set dataset.exif=stored (check: --exif stored)",
         )
-    return _clip(turn_labels(replace(split, sizes=sizes), turns), labels, source)
+    return _clip(turn_labels(split, turns), labels, source)
+
+
+def _in_pixels(split: Split, on_their_side: list[int]) -> Split:
+    """Scale labels in fractions by the size of the image that they were drawn on."""
+    sizes = split.sizes.clip(1)  # an unreadable image has none
+    sizes[on_their_side] = sizes[on_their_side, ::-1]
+    objects = split.objects.copy()
+    scales = sizes[objects["image"]]  # (N, 2)
+    objects["box"] *= np.tile(scales, 2)
+    objects["area"] *= scales.prod(1)
+    if not split.has_masks:
+        return replace(split, objects=objects)
+    masks = []
+    for row, scale in enumerate(scales):
+        polygons = [(np.reshape(points, (-1, 2)) * scale).ravel().tolist() for points in split.segmentation(row) or []]
+        masks.append(msgspec.json.encode(polygons) if polygons else b"")
+    return replace(split, objects=objects, segmentations=Packed.of(masks))
+
+
+def refuse_fractions(split: Split, labels: Labels, source: str) -> None:
+    """Boxes in fractions, read as pixels, are specks in a corner. Their x, y may be a corner or the centre."""
+    objects = split.objects
+    boxes = objects["box"]
+    sides = boxes[:, 2:] - boxes[:, :2].clip(0)
+    is_speck = (boxes[:, 2:] <= FRACTION_REACH).all(1) & (sides <= 1).all(1) & (boxes % 1 != 0).any(1)
+    specks = np.bincount(objects["image"], is_speck, len(split))
+    images = np.flatnonzero((specks > 0) & (specks == np.diff(split.starts))).tolist()
+    if images:
+        files = [labels.files[image] for image in images]
+        message = f"the boxes of {len(files)} images are fractions of the image's size, and this format takes pixels"
+        labels.error(source, f"{message}: {some(map(os.path.basename, files), 3)}. Write them in pixels", files)
+
+
+def _check_guess(
+    split: Split, guessed: list[int], headers: Sequence[Header | ImageError], labels: Labels, source: str
+) -> None:
+    """A box that fits only the stored image shows that the labels are not on the upright one."""
+    for index in guessed:
+        rows = split.rows(index)
+        corners = split.objects["box"][rows.start : rows.stop, 2:] - 1  # tools differ by a pixel
+        size = split.sizes[index]
+        is_on_its_side = getattr(headers[index], "orientation", 1) >= 5
+        if is_on_its_side and (corners > size).any() and (corners <= size[::-1]).all():
+            message = f"the labels of {labels.files[index]} fit it only before EXIF turns it upright"
+            labels.error(source, f"{message}. Set dataset.exif=stored (check: --exif stored), or else upright")
+            return
 
 
 def _clip(split: Split, labels: Labels, source: str) -> Split:
@@ -113,5 +171,11 @@ def _clip(split: Split, labels: Labels, source: str) -> Split:
         if rows.any():
             names = (os.path.basename(labels.files[image]) for image in np.unique(objects["image"][rows]))
             labels.warn(source, f"{rows.sum()} {what}: in {some(names)}")
+    # A stray click is rare. Many boxes that end before they start are sizes that were read as corners.
+    inverted = (objects["box"][:, 2:] < objects["box"][:, :2]).any(1).sum()
+    if inverted > max(2, 0.1 * len(objects)):
+        labels.error(
+            source, f"{inverted} of {len(objects)} boxes end before they start; check the order of their numbers"
+        )
     objects["box"] = clipped
     return replace(split, objects=objects[keep], segmentations=split.segmentations.take(keep))

@@ -1,96 +1,72 @@
-"""A whole dataset: its format found, one class list for all splits, and every problem listed."""
+"""A whole dataset: one class list for all splits, a validation split that is fair, and every problem listed."""
 
-import hashlib
 import os
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from ..errors import UserError
-from . import audit, coco, voc, yolo
-from .folder import SPLITS, Folder, path_parts
+from ..errors import UserError, some
+from . import audit, copies, holdout
+from .folder import SPLITS
+from .formats import Source, coco, find_source
 from .labels import Labels
 from .problems import Problem, describe
+from .record import DataRecord
 from .split import Split
-
-HELD_OUT = 0.2
-
-
-@dataclass(frozen=True)
-class Source:
-    """Labels as a reader found them."""
-
-    root: Path
-    splits: dict[str, Labels]
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """A dataset that has been read and checked.
+
+    Attributes:
+        category_ids: what `predictions.json` calls each class.
+        splits: as they were read.
+        leaked: for a split, which of its images are copies of an earlier split's.
+        is_held_out: whether `val` was taken from the training images.
+    """
+
     root: Path
     classes: list[str]
-    category_ids: list[int]  # what `predictions.json` calls each class
+    category_ids: list[int]
     splits: dict[str, Split]
     problems: list[Problem]
+    leaked: dict[str, np.ndarray] = field(default_factory=dict)
+    is_held_out: bool = False
 
     def split(self, name: str) -> Split:
+        """A split to train or score on: without its leaked images."""
         if name not in self.splits or not len(self.splits[name]):
-            raise UserError(f"{self.root} has no images in a {name} split. Its splits: {', '.join(self.splits)}.")
-        return self.splits[name]
+            notes = [problem for problem in self.problems if "validation split" in problem.message and name == "val"]
+            raise UserError(f"{self.root} has no images in a {name} split. {describe(notes)}".strip())
+        if name not in self.leaked:
+            return self.splits[name]
+        if self.leaked[name].all():
+            raise UserError(f"{self.root}: every {name} image is also in an earlier split, so none can be scored.")
+        return self.splits[name].select(~self.leaked[name])
+
+    def relative(self, file: str) -> str:
+        return os.path.relpath(file, self.root)
 
     def raise_errors(self) -> None:
         if errors := [problem for problem in self.problems if problem.severity == "error"]:
-            raise UserError(
-                f"{self.root} has {len(errors)} errors. Mend or remove these; `pyradet check` lists them all.\n"
-                + describe(errors, limit=20)
-            )
+            advice = "Mend or remove these; `pyradet check --json` lists every file."
+            raise UserError(f"{self.root} has {len(errors)} errors. {advice}\n{describe(errors)}")
 
 
-def find_source(path: str | Path) -> Source:
-    """Read a COCO, VOC or YOLO folder, or the dataset of one COCO JSON or YOLO YAML file."""
-    path = Path(os.path.abspath(os.path.expanduser(path)))
-    if not path.exists():
-        raise UserError(f"{path}: no such dataset. Give a folder of COCO, VOC or YOLO labels and their images.")
-    if path.is_file():
-        folder = Folder(path.parents[1] if path.parent.name.lower() == "annotations" else path.parent)
-        if path.suffix.lower() == ".json":
-            return Source(folder.root, {"train": coco.read_file(path, folder)})
-        if path.suffix.lower() in (".yaml", ".yml"):
-            return Source(folder.root, yolo.read_folder(folder, path))
-        raise UserError(f"{path}: not a dataset. Give a folder (unpack an archive first), a COCO JSON or a data.yaml.")
-    folder = Folder(path)
-    if description := yolo.find_description(folder):
-        return Source(path, yolo.read_folder(folder, description))
-    if files := coco.find_files(folder):
-        return Source(path, coco.read_folder(folder, files))
-    if folder.ending(".xml"):
-        return Source(path, voc.read_folder(folder))
-    if class_list := yolo.find_class_list(folder):
-        return Source(path, yolo.read_folder(folder, class_list))
-    raise UserError(f"{path}: found no labels. Expected COCO JSON, Pascal VOC XML, or YOLO text with a data.yaml.")
-
-
-def _classes(source: Source) -> tuple[list[str], list[int]]:
+def _classes(splits: Mapping[str, Labels]) -> tuple[list[str], list[int]]:
     """Declared classes in their files' order, the training split's first; then undeclared ones, sorted."""
-    splits = [source.splits[name] for name in SPLITS if name in source.splits]
+    ordered = [splits[name] for name in SPLITS if name in splits]
     ids: dict[str, int] = {}
-    for labels in splits:
+    for labels in ordered:
         for id_, name in labels.category_ids.items():
             if name not in ids:
                 ids[name] = max(ids.values()) + 1 if id_ in ids.values() else id_
-    for name in sorted({name for labels in splits for name in labels.names} - set(ids)):
+    for name in sorted({name for labels in ordered for name in labels.names} - set(ids)):
         ids[name] = max(ids.values(), default=0) + 1
     return list(ids), list(ids.values())
-
-
-def _hold_out(train: Split) -> np.ndarray:
-    """Choose by a hash of the file's name, so that the choice survives moving the folder or adding images."""
-    # Roboflow names the augmented copies of one photograph `NAME.rf.HASH.jpg`; they stay together.
-    names = (path_parts(os.path.splitext(train.file(index))[0])[-1].split(".rf.")[0] for index in range(len(train)))
-    digests = (hashlib.sha256(name.encode(errors="surrogateescape")).digest() for name in names)
-    ranks = np.array([int.from_bytes(digest[:6]) / 2**48 for digest in digests])
-    return (ranks <= max(HELD_OUT, ranks.min())) & (ranks < ranks.max())
 
 
 def open_dataset(
@@ -99,45 +75,103 @@ def open_dataset(
     splits: Collection[str] = SPLITS,
     exif: str = "auto",
     verify: bool = True,
-    hold_out: bool = True,
+    val_share: float = holdout.DEFAULT_SHARE,
+    record: DataRecord | None = None,
+    as_read: bool = False,
 ) -> Dataset:
     """Read a dataset and check the named splits against their images. Nothing is written.
 
     Args:
         exif: whether labels are on the `upright` or the `stored` image where its size cannot tell, or `auto`.
         verify: decode every image, rather than only its header.
-        hold_out: make a validation split from the training images when there is none.
+        val_share: the share of the training images to hold out where there is no validation split. 0 holds none out.
+        record: an earlier run's, whose held-out images are taken if they are here.
+        as_read: keep a validation split that has only copies of training images, rather than hold others out.
     """
     if exif not in ("auto", "upright", "stored"):
         raise UserError(f"dataset.exif is {exif!r}; choose auto, upright or stored.")
     source = source if isinstance(source, Source) else find_source(source)
-    classes, category_ids = _classes(source)
-    hold_out = hold_out and "val" in splits and "val" not in source.splits and "train" in source.splits
-    wanted = {*splits, "train"} if hold_out else splits
-    chosen = {name: source.splits[name] for name in SPLITS if name in source.splits and name in wanted}
-    if not chosen:
-        found = ", ".join(source.splits) or "none"
-        raise UserError(f"{source.root} has no {' or '.join(splits)} split. Its splits: {found}.")
-    headers = {name: audit.read_headers(labels, verify=verify) for name, labels in chosen.items()}
-    frame = audit.labelled_frame((chosen[name], headers[name]) for name in chosen) if exif == "auto" else exif
+    # A split is compared with those before it, so they are read too.
+    needed = SPLITS[: 1 + max(map(SPLITS.index, splits))]
+    chosen = {name: source.splits[name] for name in needed if name in source.splits}
+    wanted = {*splits, "train"} if "val" in splits and "val" not in chosen else set(splits)
+    if not wanted & chosen.keys():
+        raise UserError(f"{source.root} has no {' or '.join(splits)} split. Its splits: {', '.join(source.splits)}.")
+
+    classes, category_ids = _classes(source.splits)
+    thumbnails = copies.Thumbnails()
+    headers = {}
+    for name, labels in chosen.items():
+        headers[name] = audit.read_headers(labels.files, verify=verify and name in wanted)
+        thumbnails.keep(labels.files, headers[name])
+    declared = (pair for name in chosen for pair in zip(chosen[name].sizes, headers[name], strict=True))
+    frame = audit.labelled_frame(declared) if exif == "auto" else exif
     checked = {}
     for name, labels in chosen.items():
         labels.category_ids = labels.category_ids or dict(zip(category_ids, classes, strict=True))
-        checked[name] = audit.audit(
-            labels, audit.pack(labels, classes), headers[name], frame, f"{source.root} ({name})"
-        )
-    problems = [problem for labels in chosen.values() for problem in labels.problems]
-    if hold_out and len(checked["train"]):
-        whole, held = checked["train"], _hold_out(checked["train"])
-        checked.update(train=whole.select(~held), val=whole.select(held))
-        message = f"there is no validation split, so {held.sum()} of {len(whole)} training images are held out by name"
-        problems.append(Problem(str(source.root), message, "warning"))
-    return Dataset(source.root, classes, category_ids, {n: checked[n] for n in SPLITS if n in checked}, problems)
+        packed = audit.pack(labels, classes)
+        checked[name] = audit.audit(labels, packed, headers[name], frame, f"{source.root} ({name})")
+    problems = [problem for name in chosen if name in wanted for problem in chosen[name].problems] + source.problems
+    if source.is_standard:
+        return Dataset(source.root, classes, category_ids, checked, problems)
+
+    warnings = []
+    leaked = _find_leaks(checked, thumbnails, problems)
+    if "val" in splits and "val" in leaked and leaked["val"].all() and val_share and not as_read:
+        warnings.append("the validation split has only copies of training images, so it is not used")
+        del checked["val"], leaked["val"]
+    is_held_out = "val" in splits and "val" not in checked and len(checked.get("train", ())) > 0 and val_share > 0
+    if is_held_out:
+        whole = checked["train"]
+        held, how = _hold_out(whole, thumbnails, val_share, record)
+        checked["train"] = whole.select(~held)
+        if held.any():
+            checked["val"] = whole.select(held)
+        if record is not None:  # copies may have been added since
+            leaked |= _find_leaks({name: checked[name] for name in SPLITS[:2] if name in checked}, thumbnails, problems)
+        warnings.append(f"there is no validation split, so {held.sum()} of {len(whole)} images are held out{how}")
+    problems += [Problem(str(source.root), warning, "warning") for warning in warnings]
+    ordered = {name: checked[name] for name in SPLITS if name in checked}
+    return Dataset(source.root, classes, category_ids, ordered, problems, leaked, is_held_out)
+
+
+def _hold_out(
+    split: Split, thumbnails: copies.Thumbnails, share: float, record: DataRecord | None
+) -> tuple[np.ndarray, str]:
+    """Which images to hold out, and the end of the sentence that reports it."""
+    if record is not None and (held := record.held_out_of(split)).any() and not held.all():
+        return held, ", as in the model's own run"
+    held = holdout.choose(split, thumbnails.of(split.all_files()), share)
+    if not held.any():
+        return held, ": each is a copy of another, or a class's only example. Add images, or a val folder"
+    return held, ", with copies and runs of frames kept together"
+
+
+def _find_leaks(
+    splits: Mapping[str, Split], thumbnails: copies.Thumbnails, problems: list[Problem]
+) -> dict[str, np.ndarray]:
+    """Each split's images that an earlier split also has. They are added to `problems`."""
+    leaked: dict[str, np.ndarray] = {}
+    names = list(splits)
+    for position, name in enumerate(names):
+        for earlier in names[:position]:
+            originals = copies.originals(splits[name], splits[earlier], thumbnails)
+            rows = np.flatnonzero(originals >= 0).tolist()
+            if not rows:
+                continue
+            leaked[name] = leaked.get(name, False) | (originals >= 0)
+            files = tuple(splits[name].file(row) for row in rows)
+            pairs = [f"{splits[name].file(row)} is {splits[earlier].file(originals[row])}" for row in rows]
+            message = f"{len(rows)} {name} images are also in {earlier}, and are not scored: {some(pairs, 3)}"
+            problems.append(Problem(files[0], message, "warning", files))
+    return leaked
 
 
 def open_annotations(file: Path) -> Split:
     """One COCO JSON file exactly as written, without its images: ground truth as pycocotools reads it."""
     labels = coco.read_file(file)
-    classes, category_ids = _classes(Source(file, {"val": labels}))
+    classes, category_ids = _classes({"val": labels})
+    split = audit.pack(labels, classes)
+    audit.refuse_fractions(split, labels, str(file))
     Dataset(file, classes, category_ids, {}, labels.problems).raise_errors()
-    return audit.pack(labels, classes)
+    return split

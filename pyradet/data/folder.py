@@ -1,18 +1,16 @@
-"""Finding files in a dataset folder, however the labelling tool spelled their paths."""
+"""The files in a dataset folder, and what their paths say about splits."""
 
 import os
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
 from pathlib import Path
+from urllib.parse import unquote
 
-from ..errors import UserError, some
 from .images import IMAGE_SUFFIXES
 
 SPLITS = ("train", "val", "test")
-_IMAGE_FOLDERS = {"images", "jpegimages", "img", "imgs", "data"}
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trainval"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "minival", "eval", "dev"), "val"),
@@ -20,6 +18,7 @@ _SPLIT_WORDS = {
 }
 
 
+@lru_cache(maxsize=4096)
 def split_named(*texts: str) -> str | None:
     """The split that the first telling name speaks of: `instances_val2017` and `Valid` both give `val`."""
     for text in texts:
@@ -29,12 +28,13 @@ def split_named(*texts: str) -> str | None:
     return None
 
 
-def walk(root: Path) -> Iterator[str]:
+def walk(root: str | Path) -> Iterator[str]:
     """Every file below `root` in a stable order, through links, without hidden files and archive litter."""
     ancestors: dict[str, set[str]] = {str(root): set()}
     for folder, folders, files in os.walk(root, followlinks=True):
-        above, real = ancestors.pop(folder), os.path.realpath(folder)
-        if real in above:
+        above = ancestors.pop(folder)
+        real = os.path.realpath(folder)
+        if real in above:  # a link back to a folder that holds it
             folders.clear()
             continue
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
@@ -42,23 +42,54 @@ def walk(root: Path) -> Iterator[str]:
         yield from (os.path.join(folder, name) for name in sorted(files) if not name.startswith("."))
 
 
-def path_parts(name: str) -> list[str]:
-    """A path's components, without regard to case, separator or Unicode form."""
-    return unicodedata.normalize("NFC", name).casefold().replace("\\", "/").split("/")
+def plain(path: str) -> str:
+    """A path without what only its spelling adds: case, separator, Unicode form and percent-encoding."""
+    return unicodedata.normalize("NFC", unquote(path)).casefold().replace("\\", "/")
 
 
-def shared_tail(first: list[str], second: list[str]) -> int:
-    """How many trailing components two paths have in common."""
-    return len(os.path.commonprefix([first[::-1], second[::-1]]))
+def path_parts(path: str) -> list[str]:
+    """The components of a `plain` path that name something."""
+    return [part for part in plain(path).split("/") if part not in ("", ".", "..")]
+
+
+def stem_of(path: str) -> str:
+    return os.path.splitext(os.path.basename(path))[0]
+
+
+def is_within(path: str | Path, folder: str | Path) -> bool:
+    """Of absolute paths, as they are written."""
+    return f"{path}{os.sep}".startswith(os.path.join(folder, ""))
+
+
+def written_path(base: str | Path, name: str) -> str:
+    """What `name` literally means from `base`. An absolute name stands alone."""
+    return os.path.normpath(os.path.join(base, name.replace("\\", "/")))
 
 
 class Folder:
-    def __init__(self, root: Path) -> None:
+    """A listing of `root`, and of any other trees that the dataset's description points to. All paths are absolute."""
+
+    def __init__(self, root: Path, *others: str) -> None:
         self.root = root
+        self.trees = [str(root)]
+        for tree in sorted(others):  # a folder sorts before those within it
+            if not any(is_within(tree, known) for known in self.trees):
+                self.trees.append(tree)
 
     @cached_property
     def files(self) -> list[str]:
-        return list(walk(self.root))
+        return list(dict.fromkeys(file for tree in self.trees for file in walk(tree)))
+
+    @cached_property
+    def _listed(self) -> set[str]:
+        return set(self.files)
+
+    def has(self, path: str) -> bool:
+        """Whether this is a file. The disk is asked only about paths that the listing does not cover."""
+        if path in self._listed:
+            return True
+        covered = is_within(path, self.root) and f"{os.sep}." not in path
+        return not covered and os.path.isfile(path)
 
     def ending(self, *suffixes: str) -> list[str]:
         return [file for file in self.files if file.lower().endswith(suffixes)]
@@ -68,52 +99,20 @@ class Folder:
         return self.ending(*IMAGE_SUFFIXES)
 
     @cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
-        index = defaultdict(list)
-        for image in self.images:
-            index[path_parts(os.path.splitext(image)[0])[-1]].append(image)
-        return index
+    def image_folders(self) -> list[str]:
+        """Every folder with an image in it or below it, up to the root."""
+        folders: set[str] = set()
+        for folder in set(map(os.path.dirname, self.images)):
+            while folder not in folders and is_within(folder, self.root):
+                folders.add(folder)
+                folder = os.path.dirname(folder)
+        return sorted(folders)
+
+    def relative(self, path: str | Path) -> str:
+        """From the root; a path outside it stays whole."""
+        return str(path).removeprefix(os.path.join(self.root, ""))
 
     def split_of(self, file: str | Path) -> str | None:
         """The split that the file's folders name, the innermost first."""
-        return split_named(*reversed(str(file)[len(str(self.root)) :].split(os.sep)[:-1]))
-
-    @cached_property
-    def _split_folders(self) -> set[str | None]:
-        """The splits that keep their images in a folder of their own."""
-        return {self.split_of(image) for image in {os.path.dirname(image): image for image in self.images}.values()}
-
-    def with_stem(self, stem: str) -> list[str]:
-        return self._by_stem.get(path_parts(stem)[-1], [])
-
-    def named(self, name: str) -> list[str]:
-        """The images whose paths end most like `name`."""
-        wanted = path_parts(name)
-        images = self.with_stem(os.path.splitext(wanted[-1])[0])
-        tails = [shared_tail(path_parts(image), wanted) for image in images]
-        return [image for image, tail in zip(images, tails, strict=True) if tail and tail == max(tails)]
-
-    def nearest(self, images: Iterable[str], label_file: Path, split: str | None, name: str = "") -> str | None:
-        """Of several images with one name, the one that `label_file` means.
-
-        A label in one split's folder never takes an image from another's: `train/1.jpg` is not a lost `val/1.jpg`.
-        """
-        home = self.split_of(label_file) or (split if split in self._split_folders else None)
-        images = [image for image in images if home is None or self.split_of(image) in (home, None)]
-        if len(images) == 1:
-            return images[0]
-        label_parts = set(path_parts(str(label_file.parent)))
-
-        def closeness(image: str) -> tuple[bool, int, bool, bool]:
-            parts = set(path_parts(os.path.dirname(image)))
-            return (
-                self.split_of(image) == split,
-                len(parts & label_parts),
-                os.path.dirname(image) == str(label_file.parent) or bool(parts - label_parts & _IMAGE_FOLDERS),
-                bool(name) and image.endswith(name.replace("\\", "/")),
-            )
-
-        ranked = sorted(images, key=closeness, reverse=True)
-        if len(ranked) > 1 and closeness(ranked[0]) == closeness(ranked[1]):
-            raise UserError(f"it could mean any of {some(ranked)}; keep one, or give more of its path")
-        return ranked[0] if ranked else None
+        folders = self.relative(file).split(os.sep)[:-1]
+        return split_named(*reversed(folders))

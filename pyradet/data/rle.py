@@ -44,6 +44,18 @@ def clean(segmentation: Segmentation | None) -> Mask | None:
     return [polygon for polygon in polygons if len(polygon) >= 6] or None
 
 
+def from_detectron2(segmentation: Any) -> Mask | None:
+    """A dataset dict's segmentation: polygons, either kind of RLE, or a bitmap."""
+    if isinstance(segmentation, np.ndarray):
+        return from_patch(segmentation > 0, 0, 0, *segmentation.shape[::-1])
+    if not isinstance(segmentation, dict):
+        return [list(polygon) for polygon in segmentation or () if len(polygon) >= 6] or None
+    counts = segmentation["counts"]
+    if isinstance(counts, str | bytes):
+        return {"size": list(segmentation["size"]), "counts": counts if isinstance(counts, str) else counts.decode()}
+    return _compress(list(counts), *segmentation["size"])
+
+
 def _runs(mask: dict[str, Any]) -> np.ndarray:
     """The run lengths of a compressed RLE: signed 5-bit groups, each run stored as a change from the last but one."""
     codes = np.frombuffer(mask["counts"].encode(), np.uint8).astype(np.int64) - 48
@@ -72,6 +84,15 @@ def area(mask: Mask) -> float:
         return float(coco_mask.area(mask))
     points = [np.reshape(polygon, (-1, 2)).T for polygon in mask]
     return float(sum(abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2 for x, y in points))
+
+
+def union(masks: list[Mask], width: int, height: int) -> Mask | None:
+    """One mask from the parts of an object in a `width` × `height` image."""
+    outlines = [mask for mask in masks if isinstance(mask, list)]
+    if len(outlines) == len(masks):
+        return [polygon for polygons in outlines for polygon in polygons] or None
+    encoded = [from_patch(*to_patch(mask, width, height), width, height) for mask in masks]
+    return {"size": [height, width], "counts": coco_mask.merge(encoded)["counts"].decode()}
 
 
 def to_patch(mask: Mask, width: int, height: int) -> tuple[np.ndarray, int, int]:

@@ -56,6 +56,7 @@ class Split:
     sizes: np.ndarray  # (I, 2): width, height
     objects: np.ndarray  # N records of OBJECT; boxes are x1, y1, x2, y2
     segmentations: Packed  # N COCO polygon lists or RLEs as JSON, empty where an object has no mask
+    has_ids: bool = False  # whether the image and class ids are the files' own, rather than counted by the reader
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -88,6 +89,9 @@ class Split:
 
     def file(self, index: int) -> str:
         return os.fsdecode(self.files[index])
+
+    def all_files(self) -> list[str]:
+        return [self.file(index) for index in range(len(self))]
 
     def image_id(self, index: int) -> int | str:
         return msgspec.json.decode(self.ids[index])

@@ -5,10 +5,11 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ..errors import UserError
-from . import coco, voc
-from .dataset import Source
+from .accounting import report_missing
 from .folder import Folder
+from .formats import Source, coco, voc
 from .labels import Labels
+from .pairing import Pairing
 
 
 def _existing(name: str) -> Path:
@@ -22,19 +23,23 @@ def coco_2017(splits: Collection[str]) -> Source:
     """COCO's train2017 and val2017."""
     if "test" in splits:
         raise UserError("COCO's test labels are not public. Evaluate with --split val.")
-    labels = {
-        split: coco.read_file(_existing(f"coco/annotations/instances_{split}2017.json"), Folder(images))
-        for split in splits
-        for images in [_existing(f"coco/{split}2017")]
-    }
-    return Source(_existing("coco"), labels)
+    labels = {}
+    for split in splits:
+        file = _existing(f"coco/annotations/instances_{split}2017.json")
+        labels[split] = coco.read_file(file, Folder(_existing(f"coco/{split}2017")))
+        report_missing(labels[split])
+    return Source(_existing("coco"), labels, is_standard=True)
 
 
 def voc_0712(splits: Collection[str]) -> Source:
     """The trainval sets of VOC2007 and VOC2012 for training, and VOC2007's test set for every evaluation."""
     labels = {split: Labels() for split in splits}
     for split in splits:
-        years, name = (("VOC2007", "VOC2012"), "trainval") if split == "train" else (("VOC2007",), "test")
+        years = ("VOC2007", "VOC2012") if split == "train" else ("VOC2007",)
+        list_name = "trainval" if split == "train" else "test"
         for year in years:
-            voc.read_list(_existing(f"{year}/ImageSets/Main/{name}.txt"), Folder(_existing(year)), labels[split])
-    return Source(_existing("VOC2007"), labels)
+            folder = Folder(_existing(year))
+            pairing = Pairing(folder, folder.ending(voc.SUFFIX))
+            voc.read_list(_existing(f"{year}/ImageSets/Main/{list_name}.txt"), pairing, labels[split])
+        report_missing(labels[split])
+    return Source(_existing("VOC2007"), labels, is_standard=True)

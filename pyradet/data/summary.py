@@ -1,8 +1,5 @@
 """What `pyradet check` shows of a dataset."""
 
-import hashlib
-import os
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -11,7 +8,6 @@ from ..drawing import draw
 from . import rle
 from .dataset import Dataset
 from .images import ImageError, fit_size, read_image, resize
-from .problems import Problem
 from .split import Split
 
 SIZES = {"small": "under 32 x 32 pixels", "medium": "up to 96 x 96", "large": "over 96 x 96"}
@@ -30,24 +26,6 @@ def summarise(split: Split) -> dict[str, Any]:
         "classes": dict(zip(split.classes, by_class.tolist(), strict=True)),
         "sizes": dict(zip(SIZES, by_size.tolist(), strict=True)),
     }
-
-
-def shared_images(dataset: Dataset) -> list[Problem]:
-    """Files with the same bytes in two splits. Only those whose lengths match across splits are read."""
-    by_length = defaultdict(list)
-    for name, split in dataset.splits.items():
-        for file in filter(os.path.isfile, map(split.file, range(len(split)))):
-            by_length[os.path.getsize(file)].append((name, file))
-    problems = []
-    for group in by_length.values():
-        first: dict[bytes, tuple[str, str]] = {}
-        for name, file in group if group[0][0] != group[-1][0] else ():
-            with open(file, "rb") as stream:
-                other_name, other = first.setdefault(hashlib.file_digest(stream, "sha256").digest(), (name, file))
-            if other_name != name:
-                message = f"this {name} image is also in {other_name}, as {other}; scores on it will be too high"
-                problems.append(Problem(file, message, "warning"))
-    return problems
 
 
 def _sample(split: Split, index: int, side: int) -> np.ndarray:

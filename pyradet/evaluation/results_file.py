@@ -1,6 +1,7 @@
 """Reading a COCO results file against a split."""
 
-from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,13 @@ import msgspec
 import numpy as np
 
 from ..data import rle
-from ..data.coco import read_json_bytes
-from ..data.folder import path_parts, shared_tail
-from ..data.labels import class_name
+from ..data.audit import FRACTION_REACH
+from ..data.formats.common import read_json_bytes
 from ..data.split import Split
-from ..errors import UserError, some
+from ..errors import UserError
 from .detections import Detections
+from .identities import Images, find_classes
+from .matching import match
 
 
 class _Result(msgspec.Struct, gc=False):
@@ -26,51 +28,56 @@ class _Result(msgspec.Struct, gc=False):
     segmentation: rle.Segmentation | None = None
 
 
-def read_results(file: Path, split: Split) -> Detections:
-    """Names, where the file has them, count before ids: ids differ from one export of a dataset to the next."""
-    try:
-        results = msgspec.json.decode(read_json_bytes(file), type=list[_Result], strict=False)
-        images = _lookup([(item.file_name, item.image_id) for item in results], _image_finder(split), "images")
-        labels = _lookup([(item.category_name, item.category_id) for item in results], _class_finder(split), "classes")
+class ResultsFile:
+    """Read once, and then matched to one split or another.
+
+    Attributes:
+        notes: the fallbacks that the last match needed.
+    """
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self.notes: list[str] = []
+        try:
+            self.results = msgspec.json.decode(read_json_bytes(file), type=list[_Result], strict=False)
+        except OSError as error:
+            raise UserError(f"{file}: {error.strerror}.") from error
+        except ValueError as error:
+            raise UserError(f"{file}: not a JSON list of COCO results: {error}") from error
+
+    def match(self, split: Split, others: Sequence[str] = ()) -> Detections:
+        """`others` are the dataset's images in other splits."""
+        self.notes = []
+        try:
+            return self._match(split, others)
+        except ValueError as error:
+            raise UserError(f"{self.file}: {error}") from error
+
+    def _match(self, split: Split, others: Sequence[str]) -> Detections:
+        results = self.results
+        image_keys = [(item.file_name, item.image_id) for item in results]
+        class_keys = [(item.category_name, item.category_id) for item in results]
+        image_of = Images(split, others).find(list(dict.fromkeys(image_keys)), self.notes)
+        class_of, rivals = find_classes(list(dict.fromkeys(class_keys)), split, self.notes)
+
+        images = np.array([image_of[key] for key in image_keys], int)
+        labels = np.array([class_of[key] for key in class_keys], int)
         masks = _masks(results, split.sizes[images].tolist())
-        return Detections(images, labels, _boxes(results, masks), np.array([item.score for item in results]), masks)
-    except OSError as error:
-        raise UserError(f"{file}: {error.strerror}.") from error
-    except msgspec.DecodeError as error:
-        raise UserError(f"{file}: not a JSON list of COCO results: {error}") from error
-    except ValueError as error:
-        raise UserError(f"{file}: {error}") from error
+        detections = Detections(
+            images, labels, _boxes(results, masks), np.array([item.score for item in results]), masks
+        )
+        for rival in rivals:
+            other = replace(detections, labels=np.array([rival[key] for key in class_keys], int))
+            if _hits(split, other) > _hits(split, detections):
+                raise UserError(
+                    f"its class ids could count from 0 or from 1. The dataset's start at {min(split.category_ids)}, "
+                    "and the boxes fit the other reading better. Renumber them, or give each result a category_name."
+                )
+        return detections
 
 
-def _lookup(keys: list[tuple[Any, Any]], find: Any, kind: str) -> np.ndarray:
-    found = {key: find(*key) for key in dict.fromkeys(keys)}
-    if unknown := [name or id_ for (name, id_), index in found.items() if index is None]:
-        raise UserError(f"the ground truth has no such {kind}: {some(unknown)}. Check the dataset and --split.")
-    return np.array([found[key] for key in keys], int)
-
-
-def _image_finder(split: Split) -> Any:
-    by_id = {str(split.image_id(index)): index for index in range(len(split))}
-    by_name = defaultdict(list)
-    for index in range(len(split)):
-        parts = path_parts(split.file(index))
-        by_name[parts[-1]].append((parts, index))
-
-    def find(name: str | None, id_: int | str | None) -> int | None:
-        if not name:
-            return by_id.get(str(id_))
-        wanted = path_parts(name)
-        tails = sorted((shared_tail(parts, wanted), index) for parts, index in by_name.get(wanted[-1], ()))
-        if len(tails) > 1 and tails[-1][0] == tails[-2][0]:
-            raise UserError(f"several images are called {name}; give more of its path in file_name.")
-        return tails[-1][1] if tails else None
-
-    return find
-
-
-def _class_finder(split: Split) -> Any:
-    labels = {name: label for label, name in enumerate(split.classes)}
-    return lambda name, id_: labels.get(class_name(name) if name else split.category_ids.get(id_, ""))
+def _hits(split: Split, detections: Detections) -> int:
+    return int((match(split, detections, 0.5).objects >= 0).sum())
 
 
 def _masks(results: list[_Result], sizes: list[list[int]]) -> list[Any] | None:
@@ -95,4 +102,7 @@ def _boxes(results: list[_Result], masks: list[Any] | None) -> np.ndarray:
             rows.append(rle.bounds(masks[position]))
         else:
             raise UserError(f"result {position} needs a bbox of x, y, width and height, not {item.bbox}.")
-    return np.array(rows, np.float64).reshape(-1, 4)
+    boxes = np.array(rows, np.float64).reshape(-1, 4)
+    if len(boxes) and boxes.max() <= FRACTION_REACH and (boxes % 1).any():
+        raise UserError("its boxes are fractions of the image's size, and COCO results are in pixels.")
+    return boxes

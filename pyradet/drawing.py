@@ -15,6 +15,7 @@ from .errors import UserError
 from .files import write_bytes
 
 logger = logging.getLogger(__name__)
+JPEG_MAX_SIDE = 65_500
 
 
 def colour(index: int) -> tuple[int, ...]:
@@ -64,7 +65,7 @@ def draw(
         if region.size:
             tint = np.column_stack([0.55 * np.eye(3), 0.45 * np.array(colour(index))])
             cv2.copyTo(cv2.transform(region, tint), patch.view(np.uint8), region)
-    unit = max(height, width) / 640
+    unit = min(max(height, width), 4 * min(height, width)) / 640  # a long strip must not get a banner's letters
     corners = np.rint(boxes).astype(int).tolist()
     for (x1, y1, x2, y2), label in zip(corners[::-1], labels[::-1], strict=True):
         cv2.rectangle(canvas, (x1, y1), (x2, y2), colour(label), max(1, round(2 * unit)))
@@ -80,4 +81,7 @@ def draw(
 def save_image(path: Path, pixels: np.ndarray) -> None:
     if not cv2.haveImageWriter(f"image{path.suffix}"):
         raise UserError(f"{path}: cannot write this kind of image. End its name with .jpg or .png.")
-    write_bytes(path, cv2.imencode(path.suffix, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].data)
+    is_encoded, encoded = cv2.imencode(path.suffix, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))
+    if not is_encoded:
+        raise UserError(f"{path}: this format cannot hold an image of {pixels.shape[1]}x{pixels.shape[0]} pixels.")
+    write_bytes(path, encoded.data)

@@ -1,15 +1,16 @@
 import struct
 import zlib
 
+import cv2
 import numpy as np
 import pytest
-from helpers import read_json
+from helpers import cli, read_json
 from PIL import Image, ImageOps
 from pycocotools import mask as oracle
-from writers import coco, edit_json
+from writers import coco, edit_json, yolo
 
 from pyradet.data.dataset import open_dataset
-from pyradet.data.images import ImageError, read_header, read_image, resize
+from pyradet.data.images import ImageError, read_header, read_image, read_pages, resize
 
 GREY = np.arange(48 * 64, dtype=np.uint8).reshape(48, 64)
 COLOUR = np.dstack([GREY // 64 * 80, GREY.T.reshape(48, 64) // 64 * 80, GREY * 0])
@@ -90,7 +91,7 @@ def turned_dataset(root, orientation, frame, suffix=".png"):
 def test_labels_stay_on_their_objects_under_exif(orientation, frame, suffix, tmp_path):
     root = turned_dataset(tmp_path, orientation, frame, suffix)
     # Only a quarter turn shows in the size that the labels declare.
-    dataset = open_dataset(root, hold_out=False, exif="stored" if frame == "stored" and orientation < 5 else "auto")
+    dataset = open_dataset(root, val_share=0, exif="stored" if frame == "stored" and orientation < 5 else "auto")
     dataset.raise_errors()
     (record,) = dataset.split("train")
     bright = read_image(record["file_name"])[..., 0] > 127
@@ -112,3 +113,58 @@ def test_half_turns_follow_the_datasets_quarter_turns(tmp_path):
     (other / "annotations/instances_train.json").rename(root / "annotations/instances_val.json")
     assert read_json(root / "annotations/instances_train.json")["annotations"][0]["bbox"] == [4, 2, 10, 6]
     assert open_dataset(root).split("train")[0]["annotations"][0]["bbox"] == [26, 16, 36, 22]
+
+
+BLOCKS = np.kron(np.array([[0, 60, 120], [180, 255, 30]], np.uint8), np.ones((16, 16), np.uint8))
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".ppm"])
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize(("gain", "offset"), [(4, 0), (16, 0), (64, 0), (2, 29_000), (257, 0)])
+def test_sensor_data_in_16_bits_fills_the_range(gain, offset, channels, suffix, tmp_path):
+    expected = np.dstack([BLOCKS, BLOCKS[::-1], BLOCKS[:, ::-1]] if channels == 3 else [BLOCKS] * 3)
+    values = expected[..., ::-1][..., :channels].astype(np.uint16) * gain + offset
+    values[5, 5] = 65535  # a hot pixel
+    file = tmp_path / f"a{'.pgm' if (suffix, channels) == ('.ppm', 1) else suffix}"
+    cv2.imwrite(str(file), values)
+    assert (np.abs(read_image(file).astype(int) - expected) > 1).any(2).sum() == 1
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+@pytest.mark.parametrize("levels", [(0, 0), (255, 255), (0, 255)])
+def test_objects_stand_out_from_a_transparent_background(levels, mode, tmp_path):
+    image = Image.new("RGBA", (40, 20))
+    for left, level in zip((2, 22), levels, strict=True):
+        image.paste((level, level, level, 255), (left, 5, left + 10, 15))
+    (image.quantize() if mode == "P" else image.convert(mode)).save(tmp_path / "a.png")
+    pixels = read_image(tmp_path / "a.png")[..., 0].astype(int)
+    assert (pixels[10, 5], pixels[10, 25]) == levels and all(abs(pixels[0, 0] - level) > 100 for level in levels)
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".gif"])
+def test_every_page_is_predicted_and_none_is_labelled_by_guess(suffix, overfitted, tmp_path):
+    pages = [Image.fromarray(np.roll(BLOCKS, 5 * page, 1)) for page in range(3)]
+    file = tmp_path / f"stack{suffix}"
+    pages[0].save(file, save_all=True, append_images=pages[1:])
+    for (pixels, _), page in zip(read_pages(file), pages, strict=True):
+        np.testing.assert_array_equal(pixels[..., 0], page)
+    assert cli("predict", overfitted("mft") / "model_final.pth", file, "--out", tmp_path / "out", "--threshold", 0) == 0
+    assert {item["frame"] for item in read_json(tmp_path / "out/predictions.json")} == {0, 1, 2}
+    assert len(list(tmp_path.glob("out/stack-frame*.jpg"))) == 3
+    with pytest.raises(ImageError, match="3 pages"):
+        read_header(file)
+
+
+def test_the_shared_deep_images_look_alike(shared):
+    eight, *others = (read_image(file) for file in sorted((shared / "inputs/twelve-bit/input/images").iterdir()))
+    assert all(np.ptp(other) >= np.ptp(eight) - 1 for other in others)
+    assert all(np.corrcoef(other.mean(2).ravel(), eight.mean(2).ravel())[0, 1] > 0.98 for other in others)
+
+
+def test_yolo_labels_on_the_stored_image_are_turned(tmp_path):
+    yolo(tmp_path, {"train": [("a", (40, 24), [("thing", [4, 2, 14, 8])])]})
+    stored = Image.open(tmp_path / "images/train/a.png")
+    stored.getexif()[0x0112] = 6
+    stored.save(tmp_path / "images/train/a.png", exif=stored.getexif())
+    (item,) = open_dataset(tmp_path, exif="stored").split("train")[0]["annotations"]
+    assert item["bbox"] == pytest.approx([16, 4, 22, 14])

@@ -17,7 +17,7 @@ from pyradet.checkpoint.format import Checkpoint
 from pyradet.data.images import read_image
 from pyradet.errors import UserError
 from pyradet.inference import opening, pipeline, tiling
-from pyradet.inference.inputs import Input
+from pyradet.inference.video import read_video
 from pyradet.modeling.outputs import BoxMasks
 
 
@@ -32,7 +32,7 @@ def picture(shapes):
 
 
 def count_frames(path):
-    return sum(1 for _ in Input(str(path), "video", path).frames())
+    return sum(1 for _ in read_video(str(path)))
 
 
 def test_a_folder_is_drawn_and_listed(name, overfitted, shapes, tmp_path):
@@ -123,7 +123,7 @@ def test_paths_pil_images_and_arrays_agree(model, picture):
     predictor, pixels = pyradet.load(model, threshold=0.1), read_image(picture)
     expected = predictor(picture)
     for found in (
-        *predictor([str(picture), Image.open(picture), pixels, np.dstack([pixels, pixels[..., 0]])]),
+        *predictor([str(picture), Image.open(picture), pixels, np.dstack([pixels, np.full_like(pixels[..., 0], 255)])]),
         predictor(pixels[..., ::-1], bgr=True),
     ):
         assert_same_detections(found, expected)

@@ -9,6 +9,7 @@ import msgspec
 import torch
 from torch import Tensor, nn
 
+from ..data.record import DataRecord
 from ..errors import UserError, some
 from ..files import write_bytes
 from ..modeling import Detector, registry
@@ -24,11 +25,14 @@ class Checkpoint(msgspec.Struct, kw_only=True):
     iteration: int = 0  # steps taken
     score: float | None = None  # on the validation split, where these weights were evaluated
     trainer: dict[str, Any] | None = None  # what `--resume` needs besides
+    # A file without it is from a release that held images out by their names.
+    data: DataRecord = msgspec.field(default_factory=lambda: DataRecord(by_name=True))
 
     def save(self, path: Path) -> None:
         content = msgspec.structs.asdict(self) | {
             "format_version": FORMAT_VERSION,
             "card": msgspec.to_builtins(self.card),
+            "data": msgspec.to_builtins(self.data),
             "model": {name: tensor.cpu().contiguous() for name, tensor in self.model.items()},
         }
         # Through memory, because torch.save hides a full disk behind an assertion of its own.
@@ -37,8 +41,9 @@ class Checkpoint(msgspec.Struct, kw_only=True):
         write_bytes(path, buffer.getbuffer())
 
     @classmethod
-    def read(cls, path: Path) -> "Checkpoint":
-        return cls.parse(load_torch_file(path), path)
+    def read(cls, path: Path, content: bytes | None = None) -> "Checkpoint":
+        """`content` is the file's, if it has already been read."""
+        return cls.parse(load_torch_file(path, content), path)
 
     @classmethod
     def parse(cls, content: Any, path: Path) -> "Checkpoint":
@@ -54,7 +59,8 @@ class Checkpoint(msgspec.Struct, kw_only=True):
     def build(self, source: object) -> Detector:
         """The model in eval mode. `source` names the checkpoint in errors."""
         try:
-            model = registry.build(self.config)
+            with torch.random.fork_rng(devices=[]):  # its starting weights are replaced, and must not use up the seed
+                model = registry.build(self.config)
         except (UserError, TypeError) as error:
             raise UserError(f"{source}: {error}") from error
         if not isinstance(model, Detector):
@@ -63,9 +69,9 @@ class Checkpoint(msgspec.Struct, kw_only=True):
         return model.eval()
 
 
-def load_torch_file(path: Path) -> Any:
+def load_torch_file(path: Path, content: bytes | None = None) -> Any:
     try:
-        return torch.load(path, map_location="cpu", weights_only=True)
+        return torch.load(path if content is None else io.BytesIO(content), map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise UserError(f"{path}: not a weights file, or it holds objects that could run code when loaded.") from None
     except (OSError, RuntimeError, EOFError, LookupError, ValueError) as error:

@@ -1,14 +1,18 @@
 """Weights by path, URL, Hugging Face repository or Detectron2 zoo name. The only code that uses the network."""
 
+import atexit
 import hashlib
 import os
+import shutil
+import tempfile
+from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import urlopen
 
 from ..errors import UserError
-from ..files import cache_folder, write_bytes
+from ..files import WriteError, cache_folder, write_bytes
 
 _DETECTRON2 = "detectron2://"
 _DETECTRON2_URL = "https://dl.fbaipublicfiles.com/detectron2/"
@@ -65,12 +69,24 @@ def _from_hub(name: str, default_file: str, option: str) -> Path:
 
 
 def _from_url(url: str, option: str) -> Path:
-    path = cache_folder("weights") / (hashlib.sha256(url.encode()).hexdigest()[:16] + Path(urlsplit(url).path).suffix)
-    if not path.exists():
-        try:
-            with urlopen(url, timeout=60) as response:
-                content = response.read()  # raises if the connection ends early
-        except (OSError, ValueError, HTTPException) as error:
-            raise _unavailable(url, error, option) from error
-        write_bytes(path, content)
-    return path
+    """A download's name ends with its length, by which a truncated copy is known, and fetched again."""
+    key = hashlib.sha256(url.encode()).hexdigest()[:16]
+    suffix = Path(urlsplit(url).path).suffix
+    folder = cache_folder("weights")
+    with suppress(OSError):
+        for path in folder.glob(f"{key}-*"):
+            if path.name == f"{key}-{path.stat().st_size}{suffix}":
+                return path
+    try:
+        with urlopen(url, timeout=60) as response:
+            content = response.read()  # raises if the connection ends early
+    except (OSError, ValueError, HTTPException) as error:
+        raise _unavailable(url, error, option) from error
+    name = f"{key}-{len(content)}{suffix}"
+    try:
+        write_bytes(folder / name, content)
+    except WriteError:  # a full or read-only cache
+        folder = Path(tempfile.mkdtemp())
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        write_bytes(folder / name, content)
+    return folder / name

@@ -23,7 +23,7 @@ def _images(names: list[str] | None) -> list[np.ndarray]:
     inputs, errors = find_inputs(names, Path())
     if errors:
         raise errors[0]
-    return list(itertools.islice((frame for source in inputs for frame in source.frames()), _IMAGES))
+    return list(itertools.islice((frame.pixels for source in inputs for frame in source.frames()), _IMAGES))
 
 
 def main(args: argparse.Namespace) -> None:

@@ -1,6 +1,5 @@
 """`pyradet export`: the file is written only once it has been seen to work."""
 
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from ..errors import Stopped
 from ..evaluation.coco import CocoAP
 from ..evaluation.evaluator import Evaluator
 from ..evaluation.table import show
-from ..files import write_bytes
+from ..files import check_writable, write_bytes
 from .onnx_file import to_onnx
 from .predictor import Predictor
 from .runtime import OpenVino, Ort, Runtime, TorchRuntime
@@ -48,32 +47,31 @@ def measure(runtimes: dict[str, Runtime], card: Card, split: Split) -> None:
 
 
 def export(path: Path, out: Path, *, data: str | None = None, int8: bool = False) -> None:
+    check_writable(out.parent)
     checkpoint = Checkpoint.read(path)
     model, card = checkpoint.build(path), checkpoint.card
     reference = Predictor(TorchRuntime(model, "cpu"), card)
     inputs = probes(min(card.long_side, 512))
-    dataset = None if data is None else open_dataset(data, splits=("train", "val"))
+    dataset = None if data is None else open_dataset(data, splits=("train", "val"), record=checkpoint.data)
     if dataset is not None:
         dataset.raise_errors()
         inputs += _sample(reference, dataset.split("val"), 4)
 
     proto = to_onnx(model, card)
-    with tempfile.TemporaryDirectory() as folder:
-        exact, rounded = Path(folder, "float32.onnx"), Path(folder, "int8.onnx")
-        write_bytes(exact, proto.SerializeToString())
-        for name, runtime in (("ONNX Runtime", Ort), ("OpenVINO", OpenVino)):
-            fault, count = compare(reference.runtime, runtime(exact), inputs)
-            if fault:
-                raise Stopped(f"error: on {name} the export differs from PyTorch: {fault}. {out} was not written.", 1)
-        print(f"ONNX Runtime and OpenVINO match PyTorch on {count} detections in {len(inputs)} images.")
-        if not count:
-            print("The model found nothing in them, so little was checked. Pass --data PATH to check on your images.")
-        if int8 and dataset is not None:
-            from .quantize import quantize
+    exact = proto.SerializeToString
+    for name, runtime in (("ONNX Runtime", Ort), ("OpenVINO", OpenVino)):
+        fault, count = compare(reference.runtime, runtime(exact, path), inputs)
+        if fault:
+            raise Stopped(f"error: on {name} the export differs from PyTorch: {fault}. {out} was not written.", 1)
+    print(f"ONNX Runtime and OpenVINO match PyTorch on {count} detections in {len(inputs)} images.")
+    if not count:
+        print("The model found nothing in them, so little was checked. Pass --data PATH to check on your images.")
+    if int8 and dataset is not None:
+        from .quantize import quantize
 
-            samples = _sample(reference, dataset.split("train"), CALIBRATION_IMAGES)
-            proto = quantize(proto, [item["image"].permute(1, 2, 0).numpy() for item in samples])
-            write_bytes(rounded, proto.SerializeToString())
-            measure({"float32": OpenVino(exact), "int8": OpenVino(rounded)}, card, dataset.split("val"))
+        unrounded = OpenVino(exact, path)
+        samples = _sample(reference, dataset.split("train"), CALIBRATION_IMAGES)
+        proto = quantize(proto, [item["image"].permute(1, 2, 0).numpy() for item in samples])
+        measure({"float32": unrounded, "int8": OpenVino(proto.SerializeToString, path)}, card, dataset.split("val"))
     write_bytes(out, proto.SerializeToString())
     print(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB).")

@@ -8,9 +8,8 @@ from .. import RUNTIMES
 from ..checkpoint.card import Card
 from ..checkpoint.format import Checkpoint
 from ..errors import UserError
-from ..files import write_bytes
 from ..modeling import registry
-from . import cache
+from .cache import Cache
 from .onnx_file import to_onnx
 from .runtime import OnnxRuntime, OpenVino, Ort, Runtime, TorchRuntime
 
@@ -18,10 +17,10 @@ _PYTORCH = ("torch", "compiled")
 
 
 def open_onnx(path: Path, runtime: str = "auto") -> OnnxRuntime:
+    content = path.read_bytes()
     if runtime == "onnxruntime":
-        return Ort(path)
-    with cache.folder_for(path, {"pyradet"}) as folder:
-        return OpenVino(path, folder)
+        return Ort(lambda: content, path)
+    return OpenVino(lambda: content, path, Cache(content, {"pyradet"}))
 
 
 def open_model(path: Path, *, device: str, runtime: str, max_detections: int | None) -> tuple[Runtime, Card]:
@@ -40,18 +39,24 @@ def open_model(path: Path, *, device: str, runtime: str, max_detections: int | N
         opened = open_onnx(path, runtime)
         return opened, opened.header
 
-    checkpoint = Checkpoint.read(path)
+    content = path.read_bytes()
+    checkpoint = Checkpoint.read(path, content)
     if max_detections is not None:
         checkpoint.config["max_detections"] = max_detections
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() and runtime in ("auto", *_PYTORCH) else "cpu"
     if runtime in _PYTORCH or device != "cpu":
         return TorchRuntime(checkpoint.build(path), device, compiled=runtime == "compiled"), checkpoint.card
-    with cache.folder_for(path, _packages(checkpoint, path), max_detections) as folder:
-        graph = folder / "model.onnx"
-        if not graph.exists():
-            write_bytes(graph, to_onnx(checkpoint.build(path), checkpoint.card).SerializeToString())
-        return Ort(graph) if runtime == "onnxruntime" else OpenVino(graph, folder), checkpoint.card
+    cache = Cache(content, _packages(checkpoint, path), max_detections)
+
+    def graph() -> bytes:
+        if (kept := cache.get("graph")) is not None:
+            return kept.tobytes()
+        exported = to_onnx(checkpoint.build(path), checkpoint.card).SerializeToString()
+        cache.put("graph", exported)
+        return exported
+
+    return Ort(graph, path) if runtime == "onnxruntime" else OpenVino(graph, path, cache), checkpoint.card
 
 
 def _packages(checkpoint: Checkpoint, path: Path) -> set[str]:

@@ -3,27 +3,27 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from detectron2.structures import Instances
 from tqdm import tqdm
 
 from ..engine.stopping import on_stop_signals
-from ..errors import UserError
-from ..files import atomic_write
+from ..errors import UserError, some
+from .destination import Destination
 from .inputs import Input
-from .outputs import Writer
+from .outputs import Drawings, Place, Results
 from .predictor import Predictor
 
 T = TypeVar("T")
 
 
 class _Frame(NamedTuple):
-    source: Input
-    number: int
+    place: Place
     pixels: np.ndarray | None  # kept only to be drawn on or tiled
     prepared: dict[str, Any]
 
@@ -43,6 +43,21 @@ def _numbered(inputs: Sequence[Input]) -> bool:
     return len({int(stem) for stem in stems if stem.isdecimal() and len(stem) < 16}) == len(inputs)
 
 
+def _decode(
+    inputs: Sequence[Input], report: Callable[[UserError], None], max_frames: int | None, progress: tqdm
+) -> Iterator[tuple[Place, np.ndarray]]:
+    for source in inputs:
+        try:
+            limit = None if source.kind == "image" else max_frames
+            for number, frame in enumerate(islice(source.frames(), limit)):
+                if len(inputs) == 1 and frame.total:
+                    progress.total = min(frame.total, limit or frame.total)
+                is_lone_image = source.kind == "image" and frame.total == 1
+                yield Place(source, None if is_lone_image else number, frame.time), frame.pixels
+        except UserError as error:
+            report(error)
+
+
 def predict_files(
     predictor: Predictor,
     inputs: Sequence[Input],
@@ -52,49 +67,58 @@ def predict_files(
     draw: bool = True,
     tile: int | None = None,
     max_frames: int | None = None,
-) -> tuple[Writer, int]:
-    """Write the drawings and `predictions.json`. An unreadable input goes to `report`, and the rest are done.
+) -> tuple[Results, int]:
+    """Write the drawings and `predictions.json`. An input that fails goes to `report`, and the rest are done.
 
-    SIGINT or SIGTERM ends the work with everything so far written. Returns the writer, and that signal or 0.
+    SIGINT or SIGTERM ends the work with everything so far written. Returns the results, and that signal or 0.
     """
     signals: list[int] = []
     stills = all(item.kind == "image" for item in inputs)
     progress = tqdm(total=len(inputs) if stills else None, unit="frame", leave=False, disable=None)
+    batch_size = 1 if tile else predictor.batch_size
+    numbered = _numbered(inputs)
 
-    def decode() -> Iterator[_Frame]:
-        for source in inputs:
-            try:
-                for number, pixels in enumerate(islice(source.frames(), max_frames)):
-                    if signals:
-                        return
-                    if len(inputs) == 1 and source.length > 0:
-                        progress.total = min(source.length, max_frames or source.length)
-                    yield _Frame(
-                        source, number, pixels if draw or tile else None, {} if tile else predictor.prepare(pixels)
-                    )
-            except UserError as error:
-                report(error)
+    def prepared() -> Iterator[_Frame]:
+        for place, pixels in _decode(inputs, report, max_frames, progress):
+            if signals:
+                return
+            yield _Frame(place, pixels if draw or tile else None, {} if tile else predictor.prepare(pixels))
 
-    size, numbered, count = 1 if tile else predictor.batch_size, _numbered(inputs), 0
-    writes: deque[Future[None]] = deque()
-    with (
-        progress,
-        on_stop_signals(signals.append),
-        atomic_write(out / "predictions.json") as file,
-        closing(Writer(file, predictor.card)) as writer,
-        ThreadPoolExecutor(1) as pool,
-    ):
-        frames = _ahead(decode(), size)
-        while batch := list(islice(frames, size)):
-            found = predictor([batch[0].pixels], tile=tile) if tile else predictor.run([f.prepared for f in batch])
-            for frame, instances in zip(batch, found, strict=True):
-                count += 1
-                image_id = int(Path(frame.source.name).stem) if numbered else count
-                pixels = frame.pixels if draw else None
-                writes.append(pool.submit(writer.write, frame.source, frame.number, image_id, instances, pixels))
-            while len(writes) > size:
-                writes.popleft().result()
-            progress.update(len(batch))
-        for write in writes:
-            write.result()
-    return writer, signals[0] if signals else 0
+    def write(frame: _Frame, instances: Instances) -> None:
+        image_id = int(Path(frame.place.source.name).stem) if numbered else results.frames + 1
+        results.add(frame.place, image_id, instances)
+        if draw and frame.pixels is not None:
+            drawings.add(frame.place, instances, frame.pixels)
+
+    with progress, on_stop_signals(signals.append), ExitStack() as files:
+        destination = files.enter_context(closing(Destination(out)))
+        drawings = files.enter_context(closing(Drawings(destination, predictor.classes, report)))
+        results = Results(destination, predictor.card, files)
+        writes: deque[Future[None]] = deque()
+        frames = _ahead(prepared(), batch_size)
+        with ThreadPoolExecutor(1) as pool:
+            while batch := list(islice(frames, batch_size)):
+                for frame, instances in _detect(predictor, batch, tile, report):
+                    writes.append(pool.submit(write, frame, instances))
+                while len(writes) > batch_size:
+                    writes.popleft().result()
+                progress.update(len(batch))
+        for pending in writes:
+            pending.result()
+        results.finish()
+    return results, signals[0] if signals else 0
+
+
+def _detect(
+    predictor: Predictor, batch: list[_Frame], tile: int | None, report: Callable[[UserError], None]
+) -> list[tuple[_Frame, Instances]]:
+    try:
+        if tile:
+            found = predictor([frame.pixels for frame in batch], tile=tile)
+        else:
+            found = predictor.run([frame.prepared for frame in batch])
+    except (MemoryError, RuntimeError) as error:  # the runtimes' own errors, as for an image that is too large
+        names = some(dict.fromkeys(frame.place.source.name for frame in batch))
+        report(UserError(f"{names}: the model could not be run ({str(error).strip()[:300]})"))
+        return []
+    return list(zip(batch, found, strict=True))

@@ -3,8 +3,7 @@
 import copy
 import threading
 import zlib
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -13,9 +12,9 @@ import torch
 from torch import Tensor
 
 from ..errors import UserError
-from ..files import write_bytes
 from ..layers import fold_norms
 from ..modeling.outputs import detect_each
+from .cache import Cache
 from .onnx_file import Header
 
 if TYPE_CHECKING:
@@ -74,8 +73,8 @@ class OpenVino(OnnxRuntime):
     # Left alone, OpenVINO drops to bfloat16 or float16 on processors that have them.
     OPTIONS = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
 
-    def __init__(self, path: Path, cache: Path | None = None) -> None:
-        """`cache` is a folder in which to keep the compiled model."""
+    def __init__(self, graph: Callable[[], bytes], source: object, cache: Cache | None = None) -> None:
+        """`graph` gives the ONNX file, and is not called if `cache` has it compiled. `source` names it in errors."""
         import openvino
 
         from . import winograd
@@ -83,22 +82,25 @@ class OpenVino(OnnxRuntime):
         core = openvino.Core()
         # Machines of different kinds may share a home folder.
         kind = repr([core.get_property("CPU", key) for key in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")])
-        compiled = cache and cache / f"{zlib.crc32(kind.encode()):08x}.blob"
-        if compiled and compiled.exists():
-            super().__init__(msgspec.json.decode(compiled.with_suffix(".json").read_bytes(), type=Header))
-            self._mapped = openvino.Tensor(np.memmap(compiled, mode="c"), shared_memory=True)
+        name = f"{zlib.crc32(kind.encode()):08x}.blob"
+        compiled = cache.get(name) if cache else None
+        header = cache.get("header") if cache else None
+        if compiled is not None and header is not None:
+            super().__init__(msgspec.json.decode(header.tobytes(), type=Header))
+            self._mapped = openvino.Tensor(compiled, shared_memory=True)
             self.model = core.import_model(self._mapped, "CPU", self.OPTIONS)
         else:
-            super().__init__(read_header(path))
+            content = graph()
+            super().__init__(read_header(content, source))
             try:
-                graph = core.read_model(path)
-                winograd.rewrite(graph)
-                self.model = core.compile_model(graph, "CPU", self.OPTIONS)
+                network = core.read_model(content)
+                winograd.rewrite(network)
+                self.model = core.compile_model(network, "CPU", self.OPTIONS)
             except RuntimeError as error:
-                raise UserError(f"{path}: OpenVINO cannot run it; try --runtime onnxruntime.\n{error}") from error
-            if compiled:  # the header too, since reading it from the ONNX file means parsing all the weights
-                write_bytes(compiled.with_suffix(".json"), msgspec.json.encode(self.header))
-                write_bytes(compiled, self.model.export_model().getbuffer())
+                raise UserError(f"{source}: OpenVINO cannot run it; try --runtime onnxruntime.\n{error}") from error
+            if cache:  # the header too, since reading it from the ONNX file means parsing all the weights
+                cache.put("header", msgspec.json.encode(self.header))
+                cache.put(name, self.model.export_model().getbuffer())
         self.requests = threading.local()  # a request serves one thread at a time
 
     def run(self, images: np.ndarray) -> Sequence[np.ndarray]:
@@ -108,24 +110,25 @@ class OpenVino(OnnxRuntime):
 
 
 class Ort(OnnxRuntime):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, graph: Callable[[], bytes], source: object) -> None:
         import onnxruntime
 
-        super().__init__(read_header(path))
+        content = graph()
+        super().__init__(read_header(content, source))
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
-        self.session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+        self.session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
     def run(self, images: np.ndarray) -> Sequence[np.ndarray]:
         return self.session.run(None, {"images": images})
 
 
-def read_header(path: Path) -> Header:
+def read_header(content: bytes, source: object) -> Header:
     import onnx
     from google.protobuf.message import DecodeError
 
     try:
-        proto = onnx.load_model(path, format="protobuf", load_external_data=False)
-    except (OSError, DecodeError) as error:
-        raise UserError(f"{path}: not a readable ONNX file; it may be truncated ({error}).") from error
-    return Header.parse({entry.key: entry.value for entry in proto.metadata_props}, path)
+        proto = onnx.load_model_from_string(content)
+    except DecodeError as error:
+        raise UserError(f"{source}: not a readable ONNX file; it may be truncated ({error}).") from error
+    return Header.parse({entry.key: entry.value for entry in proto.metadata_props}, source)

@@ -15,6 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from .errors import UserError, suggest
 from .modeling.registry import map_targets
+from .saved_config import relink
 
 PathManager.set_logging(False)  # iopath's telemetry, which also prints a traceback on first use
 
@@ -43,7 +44,7 @@ def load_config(name: str | Path, overrides: Iterable[str] = ()) -> DictConfig:
         if file.suffix == ".py":
             cfg = LazyConfig.load(str(file))
         else:
-            cfg = OmegaConf.create(yaml.safe_load(file.read_bytes()), flags={"allow_objects": True})
+            cfg = OmegaConf.create(relink(yaml.safe_load(file.read_bytes())), flags={"allow_objects": True})
     except (SyntaxError, ImportError, NameError, ValueError, yaml.YAMLError, OmegaConfBaseException) as error:
         raise UserError(f"{file}: {error.__cause__ or error}") from error
     for override in overrides:

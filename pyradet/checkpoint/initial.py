@@ -15,6 +15,7 @@ from ..modeling.detector import Detector, trunk_of
 from ..modeling.resnet import from_torchvision
 from ..modeling.timm_trunk import TimmTrunk
 from .format import Checkpoint, load_torch_file
+from .preprocessing import DETECTRON2, TORCHVISION, Preprocessing
 from .sources import resolve
 from .zoo_pickle import read_zoo_pickle
 
@@ -40,31 +41,54 @@ def _read(path: Path) -> tuple[dict[str, Tensor], Checkpoint | None]:
     return weights, None
 
 
-def _check_preprocessing(model: Detector, expected: str, source: str) -> None:
-    """The wrong convention loads without complaint, and gives wrong features."""
-    if model.input_format != expected:
-        raise UserError(
-            f"{source}: these weights expect {expected} input, and the model takes {model.input_format}. "
-            "Detectron2's zoo needs BGR, a pixel_std of 1 and stride_in_1x1=True; torchvision's and timm's weights "
-            "need RGB, ImageNet's mean and std, and stride_in_1x1=False. Use a config that is made for them."
-        )
+def _check_unrecorded(model: Detector, source: str, stated: str | None) -> None:
+    """A whole detector's state dict does not say what it was trained on. Detectron2 writes such files."""
+    if stated is not None:
+        Preprocessing.of(model)._replace(input_format=stated).check(model, source)
+        return
+    cure = (
+        "That is Detectron2's convention, which is assumed because the file records none. "
+        f"If it was trained with this config's input, set train.init_format={model.input_format}."
+    )
+    DETECTRON2.check(model, source, cure)
+    logger.info("%s does not record its input, and is taken to follow Detectron2's convention, BGR.", source)
+
+
+def changed_meanings(model: Detector, earlier: Detector | None) -> dict[str, str]:
+    """The layers whose outputs mean something else than in `earlier`, or than in the stock model, with how."""
+    own = model.meanings()
+    before = {} if earlier is None else earlier.meanings()
+    changed = [prefix for prefix in own | before if own.get(prefix) != before.get(prefix)]
+    usual = "the baseline's outputs"
+    return {prefix: f"{before.get(prefix, usual)} there, and {own.get(prefix, usual)} here" for prefix in changed}
 
 
 def _layers(names: set[str]) -> str:
     return some(sorted({name.rpartition(".")[0] or name for name in names}), 8)
 
 
-def initialise(model: Detector, source: str, classes: list[str]) -> list[str]:
-    """Load what `source` has for the model, and return the names of the parameters that start afresh."""
+def initialise(model: Detector, source: str, classes: list[str], stated_format: str | None = None) -> list[str]:
+    """Load what `source` has for the model, and return the names of the parameters that start afresh.
+
+    Args:
+        stated_format: the channel order of a file that records none.
+    """
     path = resolve(source, hub_file="model.safetensors", option="train.init_checkpoint=FILE")
     weights, checkpoint = _read(path)
     prefix, trunk = trunk_of(model)
-    whole = any(name.startswith("backbone.") for name in weights)
-    if checkpoint is not None:
-        _check_preprocessing(model, checkpoint.config.get("input_format", "RGB"), source)
-    elif path.suffix == ".pkl" or not whole:
-        _check_preprocessing(model, "BGR" if path.suffix == ".pkl" else "RGB", source)
-    if not whole:
+    is_whole = any(name.startswith("backbone.") for name in weights)
+    earlier = None if checkpoint is None else checkpoint.build(source)
+    if earlier is not None:
+        Preprocessing.of(earlier).check(model, source)
+    elif path.suffix == ".pkl" and stated_format is None:
+        DETECTRON2.check(model, source)
+    elif is_whole:
+        _check_unrecorded(model, source, stated_format)
+    elif isinstance(trunk, TimmTrunk):  # timm records the mean and std, and `adopt` checks them
+        Preprocessing.of(model)._replace(input_format="RGB").check(model, source)
+    else:
+        TORCHVISION.check(model, source)
+    if not is_whole:
         if isinstance(trunk, TimmTrunk):
             weights = trunk.adopt(weights, model.pixel_mean, model.pixel_std, source)
         elif isinstance(trunk, ResNet):
@@ -73,27 +97,39 @@ def initialise(model: Detector, source: str, classes: list[str]) -> list[str]:
 
     own = {name: tensor for name, tensor in model.state_dict().items() if not name.endswith("num_batches_tracked")}
     shared = own.keys() & weights.keys()
+    missing = own.keys() - shared
+    unused = {name for name in weights.keys() - shared if not name.endswith("num_batches_tracked")}
     resized = {name for name in shared if own[name].shape != weights[name].shape}
     by_class = {name for name in shared if name.startswith(model.class_layers)}
     # A file without class names is taken for COCO's if it has as many.
     known = checkpoint.card.classes if checkpoint else _COCO_CLASSES if len(classes) == 80 else classes
-    fresh = by_class if known != classes or resized & by_class else set()
-    missing, unused = own.keys() - shared, {n for n in weights.keys() - shared if not n.endswith("num_batches_tracked")}
-    # A deformable layer adds `sampling` to the trunk. Any other difference means another network.
-    unfit = (resized - by_class) | {name for name in missing if name.startswith(prefix) and ".sampling." not in name}
+    other_classes = by_class if known != classes or resized & by_class else set()
+    meanings = changed_meanings(model, earlier)
+    other_meaning = {name for name in shared if name.startswith(tuple(meanings))}
+
+    # A deformable layer adds `sampling`, and cannot do without it. Any other difference in the trunk is a misfit.
+    unfit = resized - by_class
+    unfit |= {name for name in missing if name.startswith(prefix) and ".sampling." not in name}
+    unfit |= {name for name in unused if f"{name.partition('.sampling.')[0]}.weight" in shared}
     if isinstance(trunk, ResNet):
         unfit |= {name for name in unused if name.startswith(prefix)}
     if unfit:
         raise UserError(f"{source}: the weights do not fit this model, at {_layers(unfit)}. Use a matching config.")
 
+    fresh = other_classes | other_meaning
     with torch.no_grad():
         for name in shared - fresh:
-            own[name].copy_(weights[name])
+            # A new deformable layer's masks start at one half, so a plain kernel is doubled to give what it gave.
+            becomes_deformable = name.endswith(".weight") and name.replace(".weight", ".sampling.weight") in missing
+            own[name].copy_(weights[name] * (2 if becomes_deformable else 1))
     logger.info("Starting from %s", source)
-    if fresh:
-        logger.info("The classes differ, so these layers start afresh: %s", _layers(fresh))
-    if whole and missing:
+    if other_classes:
+        logger.info("The classes differ, so these layers start afresh: %s", _layers(other_classes))
+    if other_meaning:
+        difference = "; ".join(sorted(set(meanings.values())))
+        logger.info("These layers have %s, so they start afresh: %s", difference, _layers(other_meaning))
+    if is_whole and missing:
         logger.info("Not in the file, so new: %s", _layers(missing))
-    if whole and unused:
+    if is_whole and unused:
         logger.info("Not in the model, so unused: %s", _layers(unused))
     return [name for name, _ in model.named_parameters() if name in missing or name in fresh]

@@ -85,6 +85,13 @@ class Detector(nn.Module):
         """
         raise NotImplementedError
 
+    def meanings(self) -> dict[str, str]:
+        """The layers whose inputs or outputs are not the baseline's, by their parameters' prefix, and what they are.
+
+        Weights carry over between two models only where these agree: equal shapes do not show it.
+        """
+        return {}
+
     @property
     def device(self) -> torch.device:
         return self.pixel_mean.device

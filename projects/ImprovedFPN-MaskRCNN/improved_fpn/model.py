@@ -12,6 +12,10 @@ from pyradet.modeling import Detector, buildable
 
 from .inference import classify, propose, segment
 
+# Detectron2's scales for the corrections to x, y, width and height.
+_RPN_WEIGHTS = [1.0, 1.0, 1.0, 1.0]
+_BOX_WEIGHTS = [10.0, 10.0, 5.0, 5.0]
+
 
 @buildable
 class MaskRCNN(Detector):
@@ -39,15 +43,31 @@ class MaskRCNN(Detector):
     def padded(self, side: Any) -> Any:
         return super().padded(side.clamp(min=self.pad_to) if isinstance(side, Tensor) else max(side, self.pad_to))
 
+    def meanings(self) -> dict[str, str]:
+        meanings = {}
+        rpn_weights = list(self.proposal_generator.box2box_transform.weights)
+        if rpn_weights != _RPN_WEIGHTS:
+            meanings["proposal_generator.rpn_head.anchor_deltas."] = f"corrections scaled by {rpn_weights}"
+        box_weights = list(self.roi_heads.box_predictor.box2box_transform.weights)
+        if box_weights != _BOX_WEIGHTS:
+            meanings["roi_heads.box_predictor.bbox_pred."] = f"corrections scaled by {box_weights}"
+        return meanings
+
+    def _for_pooling(self, features: dict[str, Tensor]) -> dict[str, Tensor]:
+        """In float32. RoIAlign casts the boxes to its input's type, and bfloat16 would move them by up to 2 pixels."""
+        names = {*self.roi_heads.box_in_features, *(self.roi_heads.mask_in_features if self.roi_heads.mask_on else ())}
+        return {name: features[name].float() for name in sorted(names)}
+
     def losses(self, images: ImageList, targets: list[Instances]) -> dict[str, Tensor]:
         targets = [target.to(self.device) for target in targets]
         features = self.backbone(images.tensor)
         proposals, losses = self.proposal_generator(images, features, targets)
-        return losses | self.roi_heads(images, features, proposals, targets)[1]
+        return losses | self.roi_heads(images, self._for_pooling(features), proposals, targets)[1]
 
     def detect(self, images: Tensor, size: tuple[Any, Any]) -> tuple[Tensor, ...]:
         features = self.backbone(images)
         proposals, valid = propose(self.proposal_generator, features, size, at_least=self.max_detections)
+        features = self._for_pooling(features)
         boxes, scores, classes = classify(self.roi_heads, features, proposals, valid, size, self.max_detections)
         masks = [segment(self.roi_heads, features, boxes, classes)] if self.roi_heads.mask_on else []
         return tuple(output[None] for output in (boxes, scores, classes, *masks))

@@ -80,6 +80,12 @@ class MFT(Detector):
             **super().from_config(cfg),
         }
 
+    def meanings(self) -> dict[str, str]:
+        if isinstance(self.boxes, LinearBoxes):
+            return {}
+        outputs = (name for name, _ in self.box_head.named_modules() if name.endswith(".out"))
+        return {f"box_head.{name}.": f"{type(self.boxes).__name__} outputs" for name in outputs}
+
     def losses(self, images: ImageList, targets: list[Instances]) -> dict[str, Tensor]:
         logits, features = self.heatmap_head(self.backbone(images.tensor))
         objects = Objects.of(targets, self.device)

@@ -165,6 +165,7 @@ def test_two_stages_resume_on_two_workers(staged, shapes, tmp_path):
 def staged(once, overfitted, shapes):
     """The options of a two-stage run from a plain-FPN model's weights, and the folder of one that was left alone."""
     options = ["train.max_iter=16", "train.new_layers_alone=0.5", "train.checkpointer.period=4"]
+    options.append("train.init_format=RGB")
 
     def make(folder):
         folder.mkdir()
@@ -197,7 +198,7 @@ def test_evaluation_refuses_missing_or_mismatched_weights(overfitted, shapes, tm
 
 def test_a_crowded_image_raises_the_cap(name, tmp_path):
     cells = [("cell", [x, y, x + 6, y + 6]) for x in range(0, 96, 8) for y in range(0, 96, 8)]
-    data = coco(tmp_path / "data", {"train": [("a", (96, 96), cells)], "val": [("b", (96, 96), cells)]})
+    data = coco(tmp_path / "data", {"train": [("a", (96, 96), cells)], "val": [("b", (96, 96), cells[1:])]})
     assert train(name, data, tmp_path / "run", "train.max_iter=1") == 0
     assert Checkpoint.read(tmp_path / "run/model_final.pth").config["max_detections"] >= len(cells)
     assert "AR300" in read_json(tmp_path / "run/results.json")["bbox"]

@@ -3,9 +3,11 @@ import itertools
 from pathlib import Path
 
 from ..data.dataset import open_dataset
+from ..data.record import read_record
 from ..data.synthetic import generate
 from ..engine.folder import FINAL
 from ..engine.run import Job, run
+from ..errors import UserError
 from . import main as command
 
 # Shapes are easy, and small images of them are enough.
@@ -18,9 +20,11 @@ def main(args: argparse.Namespace) -> int:
     out = args.out or next(folder for folder in folders if not folder.exists())
     data, overrides = args.data, [*args.overrides, f"train.output_dir={out}"]
     if data is None:
+        if (out / "synthetic").exists():
+            raise UserError(f"{out / 'synthetic'} already exists. Give --out a new folder.")
         data, overrides = str(generate(out / "synthetic")), [*_QUICK, *overrides]
         print(f"Generated a synthetic dataset of shapes in {data}")
     run(Job("finetune/mft_R18.py", overrides, data))
-    split = open_dataset(data, splits=["val"], verify=False).split("val")
+    split = open_dataset(data, splits=["val"], verify=False, record=read_record(out)).split("val")
     images = [split.file(index) for index in range(min(_DRAWN, len(split)))]
     return command(["predict", str(out / FINAL), *images, "--out", str(out / "predictions")])

@@ -4,6 +4,7 @@ import json
 import logging
 import signal
 import time
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,15 @@ from typing import Any
 import msgspec
 from detectron2.engine import HookBase
 from detectron2.utils import comm
-from detectron2.utils.events import JSONWriter, TensorboardXWriter
+from detectron2.utils.events import JSONWriter
 
 from ..checkpoint.format import Checkpoint
 from ..errors import Stopped
 from ..evaluation.table import HEADLINES, headline, is_training_loss
-from ..files import write_bytes
+from ..files import Earlier, WriteError, write_bytes
 from .evaluation import Validation
 from .folder import BEST, FINAL, LAST
+from .tensorboard import TensorboardWriter
 from .trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -40,7 +42,7 @@ class Progress(HookBase):
         write_bytes(metrics, b"".join(kept))
         self.writers = [
             JSONWriter(str(metrics), window),
-            TensorboardXWriter(str(self.folder / "tensorboard"), window, purge_step=self.trainer.start_iter),
+            TensorboardWriter(self.folder / "tensorboard", window, self.trainer.start_iter),
         ]
         self.started = time.perf_counter()
 
@@ -55,12 +57,16 @@ class Progress(HookBase):
             eta = timedelta(seconds=0 if trainer.finished else round(left))
             logger.info("step %d/%d  eta %s  %.2f s/step  %s", done, trainer.max_iter, eta, pace, losses)
         if trainer.due(options.log_period) or trainer.due(options.eval_period):
-            for writer in self.writers:
-                writer.write()
+            try:
+                for writer in self.writers:
+                    writer.write()
+            except OSError as error:
+                raise WriteError(self.folder / "metrics.json", error.strerror) from error
 
     def after_train(self) -> None:
         for writer in getattr(self, "writers", ()):
-            writer.close()
+            with suppress(OSError):  # `after_step` has reported it
+                writer.close()
 
 
 class Evaluate(HookBase):
@@ -73,6 +79,21 @@ class Evaluate(HookBase):
         # The file itself is the record of the best score, so the two cannot part company in a crash.
         best = Checkpoint.read(folder / BEST) if (folder / BEST).exists() else template
         self.best_score, self.best_step = best.score, best.iteration
+        # One that does not say what it was scored on is from before that was recorded, and is taken at its word.
+        is_comparable = best.data.validation in (None, template.data.validation)
+        self._is_stale = not is_comparable or best.card.classes != template.card.classes
+        if self._is_stale:
+            self.best_score = None
+
+    def before_train(self) -> None:
+        if self._is_stale and comm.is_main_process():
+            earlier = Earlier(self.folder)
+            earlier.set_aside(self.folder / BEST)
+            logger.warning("%s was chosen on other validation data, and is now in %s.", BEST, earlier.destination)
+        if self._is_stale and self.trainer.finished:  # no step is left to write another
+            self.validation.run(self.trainer.result)
+            if comm.is_main_process():
+                self._keep(self.trainer.iter)
 
     def after_step(self) -> None:
         trainer = self.trainer
@@ -84,7 +105,7 @@ class Evaluate(HookBase):
         trainer.model.train()
         if comm.is_main_process():
             self._log(losses)
-            self._keep()
+            self._keep(trainer.iter + 1)
         trainer.finished = comm.all_gather(trainer.finished)[0]
 
     def _log(self, losses: dict[str, float]) -> None:
@@ -96,14 +117,15 @@ class Evaluate(HookBase):
             figures = {f"{kind}/{key}": row[key] for key in HEADLINES if row.get(key) is not None}
             storage.put_scalars(smoothing_hint=False, **figures)
 
-    def _keep(self) -> None:
+    def _keep(self, done: int) -> None:
         trainer, score = self.trainer, self.validation.score()
-        options, done = trainer.options, trainer.iter + 1
+        options = trainer.options
         card = msgspec.structs.replace(self.template.card, threshold=self.validation.threshold())
         checkpoint = msgspec.structs.replace(
             self.template, card=card, model=trainer.result.state_dict(), iteration=done, score=score
         )
-        if self.best_score is None or score > self.best_score:
+        # Until a model scores anything, or where nothing can be scored, the latest is the best that is known.
+        if not self.best_score or score > self.best_score:
             checkpoint.save(self.folder / BEST)
             self.best_score, self.best_step = score, done
         elif (

@@ -1,6 +1,6 @@
 """The config's plain sections, with their defaults and limits."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -29,6 +29,7 @@ class Train(Struct):
     patience: Positive | None = None  # end after this many evaluations without a better score
     output_dir: str = "output"
     init_checkpoint: str | None = None
+    init_format: Literal["RGB", "BGR"] | None = None  # the input of a whole state dict, which records none
     seed: Count = 0
     device: str = "auto"  # cuda where there is a GPU, and otherwise cpu
     eval_period: Count = 5000  # 0 evaluates only at the end
@@ -62,6 +63,7 @@ class Data(Struct):
     path: str | None = None  # what --data sets
     source: Any = None  # without a path: a LazyCall that reads a standard dataset
     exif: str = "auto"
+    val_share: Annotated[float, Meta(gt=0, lt=1)] = 0.2  # of the images, held out where there is no validation split
     # The trainer fills these in from the data; the rest of the config refers to them.
     num_classes: Positive = 80
     has_masks: bool = True

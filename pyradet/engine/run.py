@@ -13,12 +13,15 @@ from detectron2.utils import comm
 from omegaconf import DictConfig
 
 from ..allocator import keep_freed_memory
+from ..checkpoint.format import Checkpoint
 from ..checkpoint.sources import resolve as resolve_weights
 from ..config import call, check_keys, literal, load_config, resolve
 from ..data.dataset import Dataset, open_dataset
 from ..data.problems import describe
+from ..data.record import DataRecord, read_record, record_of, write_split
 from ..data.split import detection_cap
 from ..errors import UserError
+from ..files import check_writable, write_bytes
 from . import folder
 from .evaluation import Validation
 from .launch import Cluster, launch
@@ -65,36 +68,46 @@ def run(job: Job, *, workers: int = 1, machines: int = 1, machine_rank: int = 0,
     cfg, options = job.config()
     cluster = Cluster.plan(options.device, workers, machines, machine_rank, url)
     output = Path(options.output_dir)
-    if cfg.dataset.path is None and cfg.dataset.source is None:
-        raise UserError(f"{job.config_file} has no dataset of its own. Pass --data PATH.")
     if cfg.dataset.path and output.resolve().is_relative_to(Path(cfg.dataset.path).expanduser().resolve()):
         raise UserError(f"{output} is inside the dataset, which is never written to. Set train.output_dir elsewhere.")
     if job.split == "train" and not job.eval_only:
         raise UserError("--split train would choose the best checkpoint on the training images. Add --eval-only.")
     weights = _trained_weights(job, options) if job.eval_only else None
-    folder.create(output)
-    with nullcontext() if job.eval_only or not cluster.leads else folder.claim(output, resume=job.resume):
+    check_writable(output)
+    if job.eval_only and not (output / folder.LAST).exists():
+        folder.refuse_users_files(output, folder.result_files(job.split))
+    with nullcontext() if job.eval_only or not cluster.leads else folder.claim(output, job.split, resume=job.resume):
         with folder.logging_to(output, main=cluster.leads):
             logger.info("%s", cluster)
-            dataset = _open(cfg, (job.split,) if job.eval_only else ("train", job.split))
+            record = _earlier_record(job, weights, output)
+            dataset = open_data(cfg, (job.split,) if job.eval_only else ("train", job.split), record)
         launch(partial(_work, job, dataset, weights, cluster.device), cluster)
+
+
+def _earlier_record(job: Job, weights: Path | None, output: Path) -> DataRecord | None:
+    """That of the run which is evaluated or resumed. An export's is in the run's folder, if it is anywhere."""
+    if weights is not None and weights.suffix.lower() == ".onnx":
+        return read_record(weights.parent) or read_record(output)
+    checkpoint = weights or (output / folder.LAST if job.resume else None)
+    return Checkpoint.read(checkpoint).data if checkpoint and checkpoint.exists() else None
 
 
 def _trained_weights(job: Job, options: Train) -> Path:
     """Those named on the command line; or else the run's own; or else a detector's that the config names."""
     source, final = options.init_checkpoint, Path(options.output_dir) / folder.FINAL
-    if "train.init_checkpoint" not in job.overridden and (
-        final.exists() or not str(source).endswith((".pth", ".onnx"))
-    ):
+    is_named = source and "train.init_checkpoint" in job.overridden
+    if not is_named and (final.exists() or not str(source).endswith((".pth", ".onnx"))):
         source = str(final) if final.exists() else None
     if not source:
         raise UserError(f"There are no weights to evaluate: {final} does not exist. Set train.init_checkpoint=FILE.")
     return resolve_weights(source, hub_file=folder.FINAL, option="train.init_checkpoint=FILE")
 
 
-def _open(cfg: DictConfig, splits: tuple[str, ...]) -> Dataset:
+def open_data(cfg: DictConfig, splits: tuple[str, ...], record: DataRecord | None = None) -> Dataset:
+    if cfg.dataset.path is None and cfg.dataset.source is None:
+        raise UserError("This config has no dataset of its own. Pass --data PATH.")
     source = cfg.dataset.path or call(cfg.dataset.source, splits)
-    dataset = open_dataset(source, splits=splits, exif=cfg.dataset.exif)
+    dataset = open_dataset(source, splits=splits, exif=cfg.dataset.exif, val_share=cfg.dataset.val_share, record=record)
     dataset.raise_errors()
     if dataset.problems:
         logger.warning("%s", describe(dataset.problems))
@@ -104,6 +117,10 @@ def _open(cfg: DictConfig, splits: tuple[str, ...]) -> Dataset:
     logger.info("%d classes; %s", len(dataset.classes), "; ".join(sizes))
     if not len(dataset.split(splits[0]).objects):
         raise UserError(f"{dataset.root}: the {splits[0]} split has no labelled objects. See `pyradet check`.")
+    if not len(dataset.split(splits[-1]).objects):
+        logger.warning(
+            "The %s split has no objects, so there is no AP, and %s is the latest model.", splits[-1], folder.BEST
+        )
     return dataset
 
 
@@ -113,8 +130,8 @@ def _work(job: Job, dataset: Dataset, weights: Path | None, device: str) -> None
     warnings.filterwarnings("ignore", "torch.meshgrid")  # about Detectron2's anchors, and nothing a user can change
     cfg.dataset.num_classes = len(dataset.classes)
     wants_masks = cfg.dataloader.train.mapper.get("use_masks", False) and weights is None
-    cfg.dataset.has_masks = cfg.dataset.has_masks and next(iter(dataset.splits.values())).has_masks
-    most = max(split.most_objects for split in dataset.splits.values())
+    cfg.dataset.has_masks = cfg.dataset.has_masks and dataset.split(job.split if weights else "train").has_masks
+    most = max(dataset.split(name).most_objects for name in ([job.split] if weights else ["train", job.split]))
     cfg.dataset.max_detections = max(cfg.dataset.max_detections, detection_cap(most))
     torch.backends.cudnn.benchmark = options.cudnn_benchmark
     with folder.logging_to(Path(options.output_dir), main=comm.is_main_process()):
@@ -129,4 +146,11 @@ def _work(job: Job, dataset: Dataset, weights: Path | None, device: str) -> None
         validation = Validation(cfg, dataset, job.split, card.classes, device)
         validation.run(model, flip=options.flip_test)
         if comm.is_main_process():
-            validation.write(Path(options.output_dir), weights.name)
+            output = Path(options.output_dir)
+            destination = folder.evaluation_folder(output, job.split)
+            validation.write(destination, weights.name)
+            write_split(destination, dataset, record_of(dataset, job.split))
+            # The run's folder also gets the files that are named for the split, if it has none.
+            for name in folder.result_files(job.split)[2:]:
+                if not (output / name).exists():
+                    write_bytes(output / name, (destination / name).read_bytes())

@@ -47,6 +47,7 @@ class Trainer(TrainerBase):
         super().__init__()
         self.model, self.batches, self.optimizer = model.train(), batches, optimizer
         self.schedule, self.options, self.new_layers = schedule, options, set(new_layers)
+        _fill_momentum(optimizer)
         self.base_rates = [group["lr"] for group in optimizer.param_groups]
         self.on_gpu = model.device.type == "cuda"
         self.scaler = torch.amp.GradScaler("cuda", enabled=self.on_gpu and options.amp.enabled)
@@ -178,6 +179,7 @@ class Trainer(TrainerBase):
         """The optimiser's running averages come from the checkpoint; its settings stay the config's."""
         groups = self.optimizer.state_dict()["param_groups"]
         self.optimizer.load_state_dict({"state": state["optimizer"]["state"], "param_groups": groups})
+        _fill_momentum(self.optimizer)
         # A fused optimiser walks a parameter and its state in step, so they must lie alike in memory.
         for parameter, values in self.optimizer.state.items():
             for key, value in values.items():
@@ -193,6 +195,18 @@ class Trainer(TrainerBase):
     def result(self) -> Detector:
         """The model that is evaluated and kept."""
         return self.model if self.average is None else self.average.model
+
+
+def _fill_momentum(optimizer: torch.optim.Optimizer) -> None:
+    """Give every parameter of a fused SGD its momentum, at zero, which is the same as none.
+
+    Left to itself it makes all the buffers at its first step. It then fails when frozen parameters join later, and
+    leaves them uninitialised if loss scaling skips that step.
+    """
+    for group in optimizer.param_groups if isinstance(optimizer, torch.optim.SGD) else ():
+        for parameter in group["params"] if group["momentum"] and group["fused"] else ():
+            if optimizer.state[parameter].get("momentum_buffer") is None:
+                optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
 
 def _files(batch: list[dict[str, Any]]) -> list[str]:

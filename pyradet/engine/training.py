@@ -14,9 +14,11 @@ from omegaconf import DictConfig
 
 from ..checkpoint.card import Card
 from ..checkpoint.format import Checkpoint, load_exactly
-from ..checkpoint.initial import initialise
+from ..checkpoint.initial import changed_meanings, initialise
+from ..checkpoint.preprocessing import Preprocessing
 from ..config import call, flatten, resolve, to_plain
 from ..data.dataset import Dataset
+from ..data.record import record_of, write_split
 from ..data.split import Split
 from ..errors import UserError, some
 from ..files import write_bytes
@@ -45,6 +47,23 @@ def _resumed(path: Path, classes: list[str]) -> Checkpoint | None:
         raise UserError(f"{path} was trained on other classes ({some(last.card.classes)}). Give the same --data.")
     logger.info("Resuming after step %d.", last.iteration)
     return last
+
+
+def _check_same_model(model: Detector, last: Checkpoint, path: Path) -> None:
+    """Equal shapes do not make equal models."""
+    earlier = last.build(path)
+    cure = "Resume with the run's own config.yaml, or start a new run from it with train.init_checkpoint."
+    Preprocessing.of(earlier).check(model, path, cure)
+    if changed := changed_meanings(model, earlier):
+        raise UserError(f"{path} is of another model: {some(changed, 1)} has {next(iter(changed.values()))}. {cure}")
+
+
+def _check_class_counts(cfg: DictConfig, count: int) -> None:
+    for key, value in flatten(resolve(cfg.model), "model.").items():
+        if key.endswith(".num_classes") and value != count:
+            raise UserError(
+                f"{key} is {value}, and the data has {count} classes. Set it to '${{dataset.num_classes}}'."
+            )
 
 
 def _settle(cfg: DictConfig, options: Train, split: Split, device: str, earlier: dict[str, Any] | None) -> None:
@@ -78,18 +97,23 @@ def train(cfg: DictConfig, options: Train, dataset: Dataset, split: str, device:
     folder = Path(options.output_dir)
     last = _resumed(folder / LAST, dataset.classes) if resume else None
     _settle(cfg, options, dataset.split("train"), device, last.trainer["settings"] if last and last.trainer else None)
+    _check_class_counts(cfg, len(dataset.classes))
     plain = to_plain(cfg)
     card = Card(classes=dataset.classes, category_ids=dataset.category_ids, **plain["image_size"])
-    template = Checkpoint(card=card, config=registry.describe(resolve(cfg.model)), model={})
+    template = Checkpoint(
+        card=card, config=registry.describe(resolve(cfg.model)), model={}, data=record_of(dataset, split)
+    )
     torch.manual_seed(options.seed)
     model = registry.build(template.config)
     logger.debug("%s", model)
 
     if last is not None and last.trainer is not None:
         load_exactly(model, last.model, folder / LAST)
+        _check_same_model(model, last, folder / LAST)
         new_layers = last.trainer["new_layers"]
     else:
-        new_layers = initialise(model, options.init_checkpoint, dataset.classes) if options.init_checkpoint else []
+        source = options.init_checkpoint
+        new_layers = initialise(model, source, dataset.classes, options.init_format) if source else []
     start = 0 if last is None else last.iteration
     if start > options.max_iter:
         raise UserError(f"{folder / LAST} is already at step {start}. Set train.max_iter to that or more.")
@@ -110,6 +134,7 @@ def train(cfg: DictConfig, options: Train, dataset: Dataset, split: str, device:
         del last
         if comm.is_main_process():
             write_bytes(folder / "config.yaml", yaml.safe_dump(plain, allow_unicode=True, sort_keys=False).encode())
+            write_split(folder, dataset, template.data)
         # Saving comes last: whatever a resumed run will not repeat has been written by then.
         trainer.register_hooks(
             [

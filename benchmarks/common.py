@@ -9,13 +9,13 @@ import safetensors.torch
 import torch
 
 from pyradet.checkpoint.format import Checkpoint
+from pyradet.checkpoint.onnx_file import to_onnx
 from pyradet.checkpoint.sources import resolve
 from pyradet.data.dataset import open_dataset
 from pyradet.data.images import read_image, resize
+from pyradet.exporter.quantize import quantize
 from pyradet.files import write_bytes
-from pyradet.inference.benchmark import untrained
-from pyradet.inference.onnx_file import to_onnx
-from pyradet.inference.quantize import quantize
+from pyradet.inference.contender import untrained
 from pyradet.modeling.detector import trunk_of
 from pyradet.modeling.resnet import from_torchvision
 

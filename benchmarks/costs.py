@@ -5,7 +5,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from pyradet.config import zoo_names
 from pyradet.data.images import fit_size
-from pyradet.inference.benchmark import untrained
+from pyradet.inference.contender import untrained
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from pyradet.inference.benchmark import predicting
+from pyradet.inference.contender import predicting
 from pyradet.timing import Contender, race, table
 
 from .common import arguments, photographs, save_model

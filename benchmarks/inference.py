@@ -13,7 +13,7 @@ import torch
 
 from pyradet.checkpoint.format import Checkpoint
 from pyradet.data.images import resize
-from pyradet.inference.benchmark import predicting
+from pyradet.inference.contender import predicting
 from pyradet.timing import race, table
 
 from . import peers

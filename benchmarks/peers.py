@@ -82,9 +82,9 @@ def yolo(model: Path, images: Sequence[np.ndarray], runtime: str) -> Work:
     if runtime == "openvino":
         import openvino
 
-        from pyradet.inference.runtime import OpenVino
+        from pyradet.inference.runtime import OpenVinoRuntime
 
-        run = openvino.compile_model(model, "CPU", OpenVino.OPTIONS)
+        run = openvino.compile_model(model, "CPU", OpenVinoRuntime.OPTIONS)
     else:
         import onnxruntime
 

@@ -24,7 +24,7 @@ from pyradet.config import load_config
 from pyradet.data.dataset import open_dataset
 from pyradet.data.images import read_image
 from pyradet.data.mapper import Mapper
-from pyradet.inference.verify import agreement
+from pyradet.exporter.verify import agreement
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 

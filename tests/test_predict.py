@@ -177,7 +177,7 @@ def test_an_export_that_differs_is_not_written(model, tmp_path, monkeypatch, cap
     def fold_wrongly(graph):
         graph.model.heatmap_head.weights.mul_(0.9)
 
-    monkeypatch.setattr("pyradet.inference.onnx_file.fold_norms", fold_wrongly)
+    monkeypatch.setattr("pyradet.checkpoint.onnx_file.fold_norms", fold_wrongly)
     assert cli("export", model, "--out", tmp_path / "model.onnx") == 1
     assert "differs from PyTorch" in capsys.readouterr().err and not list(tmp_path.iterdir())
 

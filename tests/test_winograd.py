@@ -7,7 +7,7 @@ from helpers import randomise
 from torch import nn
 
 from pyradet.inference import winograd
-from pyradet.inference.runtime import OpenVino
+from pyradet.inference.runtime import OpenVinoRuntime
 from pyradet.layers import fold_norms
 
 
@@ -23,7 +23,7 @@ def networks(tmp_path_factory):
     graph = openvino.Core().read_model(path)
     winograd.rewrite(graph)
     assert [node.get_type_name() for node in graph.get_ops()].count("Convolution") == 2  # those with a stride
-    return model, openvino.compile_model(graph, "CPU", OpenVino.OPTIONS)
+    return model, openvino.compile_model(graph, "CPU", OpenVinoRuntime.OPTIONS)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (1, 4, 8), (2, 13, 6), (3, 7, 33)])

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ..data.synthetic import draw_scene
-from ..inference.benchmark import predicting, untrained
+from ..inference.contender import predicting, untrained
 from ..inference.inputs import find_inputs
 from ..timing import Contender, race, table
 

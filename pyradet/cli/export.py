@@ -2,7 +2,7 @@ import argparse
 
 from ..checkpoint.sources import resolve
 from ..errors import UserError
-from ..inference.export import export
+from ..exporter.export import export
 
 
 def main(args: argparse.Namespace) -> None:

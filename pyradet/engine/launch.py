@@ -15,7 +15,7 @@ import torch.multiprocessing as mp
 from detectron2.utils import comm
 
 from ..errors import Stopped, UserError
-from .stopping import on_stop_signals
+from ..stopping import on_stop_signals
 
 
 @dataclass(frozen=True)

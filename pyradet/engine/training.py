@@ -23,12 +23,12 @@ from ..data.split import Split
 from ..errors import UserError, some
 from ..files import write_bytes
 from ..modeling import Detector, registry
+from ..stopping import on_stop_signals
 from . import plan
 from .evaluation import Validation
 from .folder import LAST
 from .hooks import Evaluate, Progress, Save
 from .options import Train
-from .stopping import on_stop_signals
 from .trainer import Trainer
 
 logger = logging.getLogger(__name__)

@@ -7,20 +7,20 @@ import torch
 from .. import RUNTIMES
 from ..checkpoint.card import Card
 from ..checkpoint.format import Checkpoint
+from ..checkpoint.onnx_file import to_onnx
 from ..errors import UserError
 from ..modeling import registry
 from .cache import Cache
-from .onnx_file import to_onnx
-from .runtime import OnnxRuntime, OpenVino, Ort, Runtime, TorchRuntime
+from .runtime import GraphRuntime, OnnxRuntime, OpenVinoRuntime, Runtime, TorchRuntime
 
 _PYTORCH = ("torch", "compiled")
 
 
-def open_onnx(path: Path, runtime: str = "auto") -> OnnxRuntime:
+def open_onnx(path: Path, runtime: str = "auto") -> GraphRuntime:
     content = path.read_bytes()
     if runtime == "onnxruntime":
-        return Ort(lambda: content, path)
-    return OpenVino(lambda: content, path, Cache(content, {"pyradet"}))
+        return OnnxRuntime(lambda: content, path)
+    return OpenVinoRuntime(lambda: content, path, Cache(content, {"pyradet"}))
 
 
 def open_model(path: Path, *, device: str, runtime: str, max_detections: int | None) -> tuple[Runtime, Card]:
@@ -56,7 +56,9 @@ def open_model(path: Path, *, device: str, runtime: str, max_detections: int | N
         cache.put("graph", exported)
         return exported
 
-    return Ort(graph, path) if runtime == "onnxruntime" else OpenVino(graph, path, cache), checkpoint.card
+    return OnnxRuntime(graph, path) if runtime == "onnxruntime" else OpenVinoRuntime(
+        graph, path, cache
+    ), checkpoint.card
 
 
 def _packages(checkpoint: Checkpoint, path: Path) -> set[str]:

@@ -12,8 +12,8 @@ import numpy as np
 from detectron2.structures import Instances
 from tqdm import tqdm
 
-from ..engine.stopping import on_stop_signals
 from ..errors import UserError, some
+from ..stopping import on_stop_signals
 from .destination import Destination
 from .inputs import Input
 from .outputs import Drawings, Place, Results

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..checkpoint.onnx_file import Header
 from ..errors import UserError
 from ..layers import fold_norms
 from ..modeling.outputs import detect_each
 from .cache import Cache
-from .onnx_file import Header
 
 if TYPE_CHECKING:
     from ..modeling import Detector
@@ -56,7 +56,7 @@ class TorchRuntime(Runtime):
         return [output.cpu() for output in outputs]
 
 
-class OnnxRuntime(Runtime):
+class GraphRuntime(Runtime):
     """A runtime for the ONNX file. Its input size is free, so a new size compiles nothing."""
 
     def __init__(self, header: Header) -> None:
@@ -69,7 +69,7 @@ class OnnxRuntime(Runtime):
         return [torch.from_numpy(output) for output in self.run(images.permute(0, 2, 3, 1).contiguous().numpy())]
 
 
-class OpenVino(OnnxRuntime):
+class OpenVinoRuntime(GraphRuntime):
     # Left alone, OpenVINO drops to bfloat16 or float16 on processors that have them.
     OPTIONS = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
 
@@ -109,7 +109,7 @@ class OpenVino(OnnxRuntime):
         return self.requests.own.infer([images], share_inputs=True).to_tuple()
 
 
-class Ort(OnnxRuntime):
+class OnnxRuntime(GraphRuntime):
     def __init__(self, graph: Callable[[], bytes], source: object) -> None:
         import onnxruntime
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..checkpoint.card import Card
 from ..checkpoint.format import Checkpoint
+from ..checkpoint.onnx_file import to_onnx
 from ..data.dataset import open_dataset
 from ..data.images import read_image
 from ..data.split import Split
@@ -16,9 +17,8 @@ from ..evaluation.coco import CocoAP
 from ..evaluation.evaluator import Evaluator
 from ..evaluation.table import show
 from ..files import check_writable, write_bytes
-from .onnx_file import to_onnx
-from .predictor import Predictor
-from .runtime import OpenVino, Ort, Runtime, TorchRuntime
+from ..inference.predictor import Predictor
+from ..inference.runtime import GraphRuntime, OpenVinoRuntime, Runtime, TorchRuntime
 from .verify import compare, probes
 
 CALIBRATION_IMAGES = 128
@@ -59,7 +59,7 @@ def export(path: Path, out: Path, *, data: str | None = None, int8: bool = False
 
     proto = to_onnx(model, card)
     exact = proto.SerializeToString
-    for name, runtime in (("ONNX Runtime", Ort), ("OpenVINO", OpenVino)):
+    for name, runtime in (("ONNX Runtime", GraphRuntime), ("OpenVINO", OpenVinoRuntime)):
         fault, count = compare(reference.runtime, runtime(exact, path), inputs)
         if fault:
             raise Stopped(f"error: on {name} the export differs from PyTorch: {fault}. {out} was not written.", 1)
@@ -69,9 +69,11 @@ def export(path: Path, out: Path, *, data: str | None = None, int8: bool = False
     if int8 and dataset is not None:
         from .quantize import quantize
 
-        unrounded = OpenVino(exact, path)
+        unrounded = OpenVinoRuntime(exact, path)
         samples = _sample(reference, dataset.split("train"), CALIBRATION_IMAGES)
         proto = quantize(proto, [item["image"].permute(1, 2, 0).numpy() for item in samples])
-        measure({"float32": unrounded, "int8": OpenVino(proto.SerializeToString, path)}, card, dataset.split("val"))
+        measure(
+            {"float32": unrounded, "int8": OpenVinoRuntime(proto.SerializeToString, path)}, card, dataset.split("val")
+        )
     write_bytes(out, proto.SerializeToString())
     print(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB).")

@@ -11,9 +11,9 @@ import msgspec
 import torch
 from torch import Tensor, nn
 
-from ..checkpoint.card import Card
 from ..errors import UserError
 from ..layers import fold_norms
+from .card import Card
 
 if TYPE_CHECKING:
     import onnx

@@ -1,0 +1,1 @@
+"""A model → an ONNX file that has been seen to work."""

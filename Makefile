@@ -20,6 +20,9 @@ env: .conda/.installed
 	$(BIN)/python -m pip install --quiet --no-warn-conflicts --root-user-action=ignore --editable ".[dev]"
 	touch $@
 
+# Triton and torch.compile look on the PATH for the environment's compilers.
+demo benchmark test: private export PATH := $(CURDIR)/$(BIN):$(PATH)
+
 demo: env
 	$(BIN)/python -m pyradet demo $(if $(DATA),--data "$$DATA")
 

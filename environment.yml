@@ -7,5 +7,6 @@ dependencies:
   - detectron2 0.6.* cpu*
   - pytorch 2.10.* cpu*
   - torchvision * cpu*
+  - numpy <2.5  # for NNCF
   - setuptools <82
   - pip

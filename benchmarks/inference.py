@@ -32,19 +32,21 @@ def _ours(name: str, model: Path, images: Sequence[np.ndarray], device: str) -> 
 
 def mft(folder: Path, data: str, device: str) -> Rows:
     images = photographs(data, 512, 512)
+    recipe = ("mft_R18.py", "model.backbone.deformable=False")  # the peer has no DCN
     baseline = ("model.backbone.ecf=False", "model.msh_scales=1", "model.mrfh=False")
-    plain = with_boxes(save_model(folder / "centernet.pth", "mft_R18.py", *baseline, depth=18))
+    plain = with_boxes(save_model(folder / "centernet.pth", *recipe, *baseline, depth=18))
     return {
         "CenterNet-R18, eager": partial(peers.centernet, plain, images, device),
         "CenterNet-R18, our runtime": partial(predicting, plain, images, device=device),
-        **_ours("MFT-R18", with_boxes(save_model(folder / "mft.pth", "mft_R18.py", depth=18)), images, device),
+        **_ours("MFT-R18 without DCN", with_boxes(save_model(folder / "mft.pth", *recipe, depth=18)), images, device),
+        **_ours("MFT-R18", with_boxes(save_model(folder / "dcn.pth", "mft_R18.py", depth=18)), images, device),
     }
 
 
 def fcos(folder: Path, data: str, device: str) -> Rows:
     images, recipe = photographs(data, 1067, 800), ("csdam_fcos_R50.py", "model.class_threshold=0.0")
     torch.save(imagenet(50), folder / "trunk.pth")
-    baseline = ("model.backbone.csdam=False", "model.backbone.deformable=None")
+    baseline = ("model.backbone.csdam=False", "model.backbone.deformable=None", "model.head.deformable=False")
     plain = save_model(folder / "fcos.pth", *recipe, *baseline, depth=50)
     return {
         "torchvision FCOS-R50": partial(peers.torchvision_fcos, folder / "trunk.pth", images, device),

@@ -39,7 +39,7 @@ def load(file: Path) -> str:
 def cycles(folder: Path) -> str:
     from pyradet.data.synthetic import generate
     from pyradet.engine import hooks
-    from pyradet.engine.run import Job, run
+    from pyradet.engine.commands import train
 
     resident, after_step = [], hooks.Save.after_step
 
@@ -51,7 +51,7 @@ def cycles(folder: Path) -> str:
     hooks.Save.after_step = record  # type: ignore[method-assign, assignment]
     options = ["train.max_iter=40", "train.eval_period=2", "train.checkpointer.period=2", "image_size.long_side=192"]
     data = str(generate(folder / "data", train=16, val=6))
-    run(Job("finetune/mft_R18.py", [*options, f"train.output_dir={folder / 'run'}"], data))
+    train("finetune/mft_R18.py", data=data, overrides=[*options, f"train.output_dir={folder / 'run'}"])
     return f"Resident MB after each of 20 train-and-evaluate cycles: {resident}"
 
 

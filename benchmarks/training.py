@@ -19,12 +19,9 @@ from detectron2.utils.events import EventStorage
 import pyradet.layers.deform
 from pyradet.allocator import keep_freed_memory
 from pyradet.checkpoint.initial import initialise
-from pyradet.config import call, resolve
-from pyradet.data.dataset import open_dataset
-from pyradet.engine.run import Job
-from pyradet.engine.trainer import Trainer
-from pyradet.engine.training import build_optimizer
-from pyradet.modeling import registry
+from pyradet.engine.loop import Trainer
+from pyradet.engine.preparation import options_of
+from pyradet.engine.worker import build_optimizer
 from pyradet.timing import Contender, race, table
 
 from .common import arguments
@@ -39,14 +36,14 @@ _EQUAL = {
 }
 
 
-def _prepare(name: str, data: str, *overrides: str) -> tuple[Any, Any, Any, Any]:
-    cfg, options = Job(f"finetune/{name}_R18.py", [*_EQUAL[name], *overrides], data).config()
-    split = open_dataset(data, splits=["train"], verify=False).split("train")
-    cfg.dataset.update(num_classes=len(split.classes), has_masks=split.has_masks)
+def _prepare(name: str, data: str, device: str, *overrides: str) -> tuple[Any, Any, Any, Any]:
+    plain = ["image_size.long_side=320", "train.max_iter=1000", f"train.device={device}"]
+    cfg = pyradet.prepare(f"finetune/{name}_R18.py", data=data, overrides=[*plain, *_EQUAL[name], *overrides])
+    split = instantiate(cfg.dataloader.train.dataset)
     torch.manual_seed(0)
-    model = registry.build(registry.describe(resolve(cfg.model)))
-    initialise(model, str(options.init_checkpoint), split.classes)
-    return cfg, options, split, model
+    model = instantiate(cfg.model)
+    initialise(model, cfg.train.init_checkpoint, split.classes)
+    return cfg, options_of(cfg), split, model
 
 
 def _steps(trainer: Any, device: str) -> Callable[[int], None]:
@@ -62,11 +59,11 @@ def _steps(trainer: Any, device: str) -> Callable[[int], None]:
 
 def ours(name: str, data: str, device: str, *overrides: str) -> Callable[[int], None]:
     keep_freed_memory()
-    cfg, options, split, model = _prepare(name, data, *overrides)
+    cfg, options, _, model = _prepare(name, data, device, *overrides)
     model.to(device, memory_format=torch.channels_last)
     if options.compile:
         model.compile_dense_layers()
-    batches = iter(call(cfg.dataloader.train, split, device=device))
+    batches = iter(instantiate(cfg.dataloader.train))
     trainer = Trainer(model, batches, build_optimizer(cfg, model), instantiate(cfg.lr_multiplier), options, [])
     trainer.max_iter = options.max_iter
     return _steps(trainer, device)
@@ -77,7 +74,7 @@ def _stock_deform(x: Any, offset: Any, mask: Any, *rest: Any) -> torch.Tensor:
 
 
 def stock(name: str, data: str, device: str) -> Callable[[int], None]:
-    cfg, _, split, model = _prepare(name, data)
+    cfg, _, split, model = _prepare(name, data, device)
     if name == "mft":
         model = PlainMFT(model)
     elif name == "csdam_fcos":

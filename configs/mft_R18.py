@@ -1,7 +1,7 @@
 """MFT-R18 on COCO (the paper's section 3.2): 140 epochs, with the rate divided by ten at 90 and 120."""
 
 from detectron2.config import LazyCall as L
-from detectron2.data.transforms import RandomFlip
+from detectron2.data.transforms import RandomFlip, RandomLighting
 
 from pyradet.data.augment import ColourJitter, SquareCrop
 from pyradet.engine.schedule import Steps
@@ -15,9 +15,10 @@ image_size = dict(long_side=512, short_side=None)
 
 dataloader.train.total_batch_size = 50
 dataloader.train.mapper.augmentations = [
-    L(SquareCrop)(long_side="${image_size.long_side}", scale=[0.6, 1.4], overhang=0.2),
+    L(SquareCrop)(long_side="${image_size.long_side}", scale=[0.6, 1.3], border=128),
     L(RandomFlip)(),
     L(ColourJitter)(strength=0.4),
+    L(RandomLighting)(scale=0.1 * 255),
 ]
 
 lr_multiplier = L(Steps)(milestones=[90 / 140, 120 / 140], warmup=0.0)

@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import model_zoo
+    from .engine.commands import train
+    from .engine.preparation import prepare
     from .inference.predictor import load
 
-__all__ = ["load", "model_zoo"]
+__all__ = ["load", "model_zoo", "prepare", "train"]
+_HOMES = {"load": "inference.predictor", "prepare": "engine.preparation", "train": "engine.commands"}
 __version__ = "0.1.0"
 RUNTIMES = ("auto", "openvino", "onnxruntime", "torch", "compiled")
 
@@ -23,6 +26,6 @@ def __getattr__(name: str) -> Any:
     from .errors import require_detectron2
 
     require_detectron2()
-    if name == "load":
-        return importlib.import_module("pyradet.inference.predictor").load
-    return importlib.import_module("pyradet.model_zoo")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"pyradet.{_HOMES[name]}"), name)
+    return importlib.import_module(f"pyradet.{name}")

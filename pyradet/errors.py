@@ -4,6 +4,9 @@ import difflib
 import importlib.util
 from collections.abc import Iterable
 
+# For the launcher's `grace_period`. pip cannot be told: it would replace the PyTorch that Detectron2 was built for.
+_LEAST_TORCH = "2.6"
+
 
 class UserError(ValueError):
     """A mistake in the user's files or options. The message names the file or key, and the cure."""
@@ -24,6 +27,10 @@ def require_detectron2() -> None:
             "or `conda install -c conda-forge detectron2`, "
             "or `pip install --no-build-isolation git+https://github.com/facebookresearch/detectron2.git`."
         )
+    import torch  # every caller is about to
+
+    if torch.__version__ < _LEAST_TORCH:
+        raise UserError(f"PyTorch is {torch.__version__}, and pyradet needs {_LEAST_TORCH} or later.")
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

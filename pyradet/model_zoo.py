@@ -8,10 +8,11 @@ from omegaconf import DictConfig
 
 from .checkpoint.format import Checkpoint
 from .checkpoint.sources import resolve as resolve_weights
-from .config import CONFIGS, resolve, zoo_names
-from .engine.trained import check_architecture
+from .config import CONFIGS, zoo_names
+from .engine.adopt import check_architecture
 from .errors import UserError, suggest
 from .modeling import Detector, registry
+from .nodes import resolve
 
 
 def _refuse_trained(config_path: str, trained: bool) -> None:

@@ -10,10 +10,11 @@ from detectron2.structures import Boxes, Instances
 
 from pyradet.checkpoint.format import Checkpoint
 from pyradet.cli import main
-from pyradet.config import load_config, resolve
+from pyradet.config import load_config
 from pyradet.data.dataset import open_dataset
 from pyradet.data.split import OBJECT, Packed, Split
 from pyradet.modeling import registry
+from pyradet.nodes import resolve
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"

@@ -7,19 +7,20 @@ from detectron2.config import instantiate
 from helpers import cli
 
 from pyradet import model_zoo
-from pyradet.config import CONFIGS, load_config, resolve, zoo_names
+from pyradet.config import CONFIGS, load_config, zoo_names
 from pyradet.engine.launch import Cluster
-from pyradet.engine.run import Job
+from pyradet.engine.preparation import read_config
 from pyradet.errors import UserError
 from pyradet.modeling import Detector, registry
+from pyradet.nodes import resolve
 
 
 @pytest.mark.parametrize("config", zoo_names())
 def test_every_config_builds_and_has_its_own_folder(config):
-    cfg, options = Job(config).config()
+    cfg = read_config(config)
     with torch.device("meta"):
         assert isinstance(registry.build(registry.describe(resolve(cfg.model))), Detector)
-    assert options.output_dir == f"output/{config.removesuffix('.py')}"
+    assert cfg.train.output_dir == f"output/{config.removesuffix('.py')}"
     assert 0 < instantiate(cfg.lr_multiplier)(0.5) <= 1 and instantiate(cfg.dataloader.train.mapper).is_train
 
 
@@ -39,7 +40,7 @@ def test_every_config_builds_and_has_its_own_folder(config):
 )
 def test_bad_overrides(override, message):
     with pytest.raises(UserError, match=message):
-        Job("mft_R18.py", [override]).config()
+        read_config("mft_R18.py", overrides=[override])
 
 
 @pytest.mark.parametrize("line", ["train.max_itre = 5", "model.mrhf = False", "dataloader.train.batch_size = 2"])
@@ -47,14 +48,14 @@ def test_unknown_keys_in_a_config_file(line, tmp_path):
     file = tmp_path / "mine.py"
     file.write_text(f"from pyradet import model_zoo\nlocals().update(model_zoo.get_config('mft_R18.py'))\n{line}\n")
     with pytest.raises(UserError, match="Unknown config key .* Did you mean"):
-        Job(str(file)).config()
+        read_config(file)
 
 
 def test_override_values():
     folder = "~/跑 (1),a=b/${x}"
     overrides = ["model.mrfh=off", "train.amp.enabled=no", "train.init_checkpoint=None", f"train.output_dir={folder}"]
     cfg = load_config("mft_R18.py", [*overrides, "optimizer.lr=1e-3", "optimizer.eps=1e-6", "image_size.long_side=256"])
-    assert (cfg.model.mrfh, cfg.train.amp.enabled, cfg.train.init_checkpoint) == (False, False, None)
+    assert (cfg.model.heatmap_head.mrfh, cfg.train.amp.enabled, cfg.train.init_checkpoint) == (False, False, None)
     assert (cfg.train.output_dir, cfg.optimizer.lr, cfg.optimizer.eps) == (folder, 0.001, 1e-6)
     assert cfg.dataloader.test.mapper.augmentations[0].long_side == 256
 

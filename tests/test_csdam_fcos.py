@@ -116,7 +116,8 @@ def test_every_ablation_row_trains(config):
     assert all(p.grad is not None for p in model.parameters() if p.requires_grad)
     row = config.removesuffix(".py").rpartition("_")[2]
     counts = [sum(isinstance(module, kind) for module in model.modules()) for kind in (CSDAM, DeformConv2d)]
-    assert counts == {"fcos": [0, 0], "csdam": [1, 0], "dcn": [0, 3], "both": [1, 3], "stages": [1, 30 + 2]}[row]
+    expected = {"fcos": [0, 0], "csdam": [1, 0], "dcn": [0, 30 + 2], "outputs": [1, 3]}
+    assert counts == expected.get(row, [1, 30 + 2])
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from pyradet.evaluation import matching
 from pyradet.evaluation.analysis import analyse
 from pyradet.evaluation.coco import CocoAP
 from pyradet.evaluation.detections import Detections
-from pyradet.evaluation.evaluator import Evaluator
+from pyradet.evaluation.evaluator import ClassMap, Evaluator
 from pyradet.evaluation.report import write_report
 from pyradet.evaluation.voc import VocMAP
 
@@ -203,15 +203,15 @@ def test_crowds_and_difficult_objects_count_neither_way():
 
 def test_a_models_classes_are_matched_by_name(tmp_path):
     split = open_dataset(coco(tmp_path)).split("val")  # annotation id 0, and a file without `cat`
-    evaluator = Evaluator(split, coco=CocoAP(), voc=VocMAP(), classes=["dog", "bird", "cat"])
+    evaluator = Evaluator(split, coco=CocoAP(), voc=VocMAP())
     boxes = Boxes(torch.tensor([[8.0, 8, 24, 40]] * 2))
     instances = Instances(
         (48, 64), pred_boxes=boxes, scores=torch.tensor([0.9, 0.8]), pred_classes=torch.tensor([1, 0])
     )
-    evaluator.process([split[0]], [{"instances": instances}])
+    evaluator.process([split[0]], [{"instances": ClassMap(["dog", "bird", "cat"], split.classes)(instances)}])
     assert evaluator.evaluate()["bbox"]["AP-dog"] == pytest.approx(100)
     with pytest.raises(UserError, match="none of the data's"):
-        Evaluator(split, coco=CocoAP(), voc=None, classes=["bird"])
+        ClassMap(["bird"], split.classes)
 
 
 def test_evaluate_finds_the_split_by_file_name_and_refuses_strangers(tmp_path, capsys):

@@ -5,14 +5,16 @@ import torch
 import torch.nn.functional as F
 from detectron2.config import get_cfg
 from detectron2.modeling import build_model
-from helpers import build, randomise, sample
+from helpers import build, random_boxes, randomise, sample
 from hypothesis import given
 from hypothesis import strategies as st
+from torchvision.ops import generalized_box_iou_loss
 
-from mft import add_mft_config
+from mft import LogBoxes, add_mft_config
 from mft.targets import draw_heatmap, gaussian_radius, heatmap_loss
 from pyradet.config import load_config, zoo_names
 from pyradet.inference.runtime import TorchRuntime
+from pyradet.layers import DeformConv2d, giou_loss
 
 NARROW = ["model.backbone.bottom_up.width=8", "model.backbone.channels=[16,16,8]", "model.hidden=8"]
 
@@ -95,7 +97,7 @@ def test_size_and_offset_losses_follow_equations_2_and_3():
     torch.testing.assert_close(losses["loss_offset"], F.l1_loss(offset[0, :, y, x].T, centres.frac()))
 
 
-@pytest.mark.parametrize(("config", "millions"), [("mft_R18.py", 15.3), ("ablations/mft_table2_centernet.py", 14.2)])
+@pytest.mark.parametrize(("config", "millions"), [("mft_R18.py", 15.5), ("ablations/mft_table1_centernet.py", 14.4)])
 def test_parameter_counts(config, millions):
     assert sum(p.numel() for p in build(config, "dataset.num_classes=80").parameters()) / 1e6 == pytest.approx(
         millions, abs=0.06
@@ -111,10 +113,42 @@ def test_every_ablation_row_trains_all_its_parameters(config):
     assert learned == config.endswith(("lws.py", "learned.py"))
 
 
+@given(seed=st.integers(0, 999))
+def test_giou_is_torchvisions(seed):
+    generator = torch.Generator().manual_seed(seed)
+    first, second = (random_boxes(40, 50, 50, generator).requires_grad_() for _ in range(2))
+    losses = [loss(first, second) for loss in (giou_loss, generalized_box_iou_loss)]
+    torch.testing.assert_close(*losses)
+    torch.testing.assert_close(*(torch.autograd.grad(loss.sum(), first) for loss in losses))
+
+
+@given(seed=st.integers(0, 999))
+def test_log_boxes_follow_their_equations(seed):
+    torch.manual_seed(seed)
+    centres, sizes, raw = torch.rand(3, 2) * 30, 1 + torch.rand(3, 2) * 40, torch.randn(3, 25, 4)
+    coder = LogBoxes(weight=5.0)
+    cells = coder.supervised(centres, sizes)
+    grid = [(i, j) for i in range(-2, 3) for j in range(-2, 3)]
+    total = 0
+    for n, ((cx, cy), (w, h)) in enumerate(zip(centres.tolist(), sizes.tolist(), strict=True)):
+        truth = torch.tensor([cx - w / 2, cy - h / 2, cx + w / 2, cy + h / 2])
+        for s, (i, j) in enumerate(grid):
+            x, y = math.floor(cx + 0.07 * i * w), math.floor(cy + 0.07 * j * h)
+            assert cells[n, s].tolist() == [x, y]
+            width, height = (8 * math.exp(value) for value in raw[n, s, :2].tolist())
+            x, y = x + 0.5 + raw[n, s, 2] * width / 4, y + 0.5 + raw[n, s, 3] * height / 4
+            box = torch.stack([x - width / 2, y - height / 2, x + width / 2, y + height / 2])
+            torch.testing.assert_close(coder.decode(raw, cells)[n, s], box, atol=1e-3, rtol=1e-4)
+            total += math.exp(-(i * i + j * j) / 4) * generalized_box_iou_loss(box[None], truth[None]).item()
+    expected = 5 * total / sum(math.exp(-(i * i + j * j) / 4) for i, j in grid) / 3
+    assert coder.losses(raw, cells, centres, sizes)["loss_box"].item() == pytest.approx(expected, rel=1e-4)
+
+
 def test_recipes_are_the_papers():
     coco, voc = load_config("mft_R18.py"), load_config("mft_R18_voc.py")
     assert coco.train.max_iter * coco.dataloader.train.total_batch_size / 118_287 == pytest.approx(140, abs=0.01)
     assert (coco.optimizer.lr.lr, voc.optimizer.lr.lr) == (2.5e-4, 1.25e-4)
+    assert sum(isinstance(module, DeformConv2d) for module in build("mft_R18.py", *NARROW).modules()) == 3
     assert [round(70 * share) for share in voc.lr_multiplier.milestones] == [45, 60]
 
 

@@ -13,7 +13,7 @@ from pyradet.checkpoint.format import Checkpoint
 from pyradet.checkpoint.initial import initialise
 from pyradet.data.dataset import open_dataset
 from pyradet.data.mapper import Mapper
-from pyradet.engine.trainer import _fill_momentum
+from pyradet.engine.schedule import fill_momentum
 from pyradet.errors import UserError
 
 CLASSES = ["circle", "square", "triangle"]
@@ -90,7 +90,7 @@ def test_fused_sgd_survives_a_skipped_first_step_and_parameters_that_join_later(
     for fused in (False, True):
         early, late = torch.nn.Parameter(torch.ones(999)), torch.nn.Parameter(torch.ones(999))
         optimizer = torch.optim.SGD([early, late], lr=0.1, momentum=0.9, fused=fused)
-        _fill_momentum(optimizer)
+        fill_momentum(optimizer)
         scaler = torch.amp.GradScaler("cpu")
         for loss in (lambda a, _: a * torch.inf, lambda a, _: a**2, lambda a, b: a * b, lambda a, b: a * b):
             scaler.scale(loss(early, late).sum()).backward()

@@ -108,16 +108,20 @@ def test_a_resumed_run_keeps_its_choice_on_another_machine(shapes, tmp_path, mon
 
 
 def test_a_large_dataset_is_not_evaluated_every_few_steps():
-    cfg = load_config("finetune/mft_R18.py")
-    plan.choose(cfg, squares([200], 1000, images=80_000), "cpu", None)
+    cfg = load_config("finetune/mft_R18.py", ["train.device=cpu"])
+    plan.choose(cfg, squares([200], 1000, images=80_000))
     assert (cfg.train.max_iter, cfg.train.eval_period) == (100_000, 5000)
 
 
 def test_the_length_follows_the_crop_that_the_config_really_takes(monkeypatch):
     monkeypatch.setattr(Capacity, "of", lambda *_, **__: CPU)
-    own, none = load_config("finetune/mft_R18.py"), load_config("finetune/mft_R18.py")
+    own, none = (
+        load_config("finetune/mft_R18.py", ["train.device=cpu"]),
+        load_config("finetune/mft_R18.py", ["train.device=cpu"]),
+    )
     own.dataloader.train.mapper.augmentations[0].fraction = 0.4
+    own.dataloader.train.mapper.augmentations.reverse()  # the crop need not come first
     none.dataloader.train.mapper.augmentations = []
     for cfg, area in ((own, 0.4**2), (none, 1)):
-        plan.choose(cfg, squares([200], 1000, images=1120), "cpu", None)
+        plan.choose(cfg, squares([200], 1000, images=1120))
         assert cfg.train.max_iter == min(30 * 280, round(cfg.dataset.plan.budget_steps * 0.8**2 / area))

@@ -27,9 +27,9 @@ from helpers import (
 import pyradet
 from pyradet.checkpoint.format import Checkpoint
 from pyradet.data.images import read_image
-from pyradet.data.loader import StepSampler
-from pyradet.engine import trainer
-from pyradet.engine.evaluation import Validation
+from pyradet.data.sampler import StepSampler
+from pyradet.engine import loop
+from pyradet.engine.validation import Validation
 from pyradet.modeling.flip import with_flip
 
 
@@ -92,7 +92,7 @@ def test_early_stopping_counts_across_a_resume(shapes, tmp_path, monkeypatch):
 
 def test_a_time_budget_ends_the_schedule_on_time_across_a_resume(shapes, tmp_path, monkeypatch):
     clock = itertools.count(0, 6)  # the trainer reads it once a step
-    monkeypatch.setattr(trainer, "time", types.SimpleNamespace(monotonic=lambda: next(clock), perf_counter=float))
+    monkeypatch.setattr(loop, "time", types.SimpleNamespace(monotonic=lambda: next(clock), perf_counter=float))
     options = ["train.log_period=1", "train.checkpointer.period=4", "--resume"]
     assert train("mft", shapes, tmp_path / "steps", *options, "train.max_iter=10") == 0
     timed = ("mft", shapes, tmp_path / "timed", *options, "train.max_iter=1000", "train.max_minutes=1")

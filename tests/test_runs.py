@@ -25,7 +25,7 @@ from writers import coco
 
 from mft import MFT
 from pyradet.checkpoint.format import Checkpoint
-from pyradet.engine.evaluation import Validation
+from pyradet.engine.validation import Validation
 
 LONG = ["train.max_iter=24", "train.log_period=1", "train.checkpointer.period=5", "train.eval_period=8"]
 

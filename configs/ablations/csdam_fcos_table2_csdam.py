@@ -3,4 +3,5 @@
 from ..csdam_fcos_R101 import dataloader, dataset, image_size, lr_multiplier, model, optimizer, train
 
 model.backbone.deformable = None
+model.head.deformable = False
 train.output_dir = "output/ablations/csdam_fcos_table2_csdam"

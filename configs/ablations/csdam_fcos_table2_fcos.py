@@ -4,4 +4,5 @@ from ..csdam_fcos_R101 import dataloader, dataset, image_size, lr_multiplier, mo
 
 model.backbone.csdam = False
 model.backbone.deformable = None
+model.head.deformable = False
 train.output_dir = "output/ablations/csdam_fcos_table2_fcos"

@@ -2,5 +2,5 @@
 
 from ..mft_R18_voc import dataloader, dataset, image_size, lr_multiplier, model, optimizer, train
 
-model.learned_fusion = False
+model.heatmap_head.learned_fusion = False
 train.output_dir = "output/ablations/mft_table4_both"

@@ -2,6 +2,6 @@
 
 from ..mft_R18_voc import dataloader, dataset, image_size, lr_multiplier, model, optimizer, train
 
-model.msh_scales = 1
-model.learned_fusion = False
+model.heatmap_head.msh_scales = 1
+model.heatmap_head.learned_fusion = False
 train.output_dir = "output/ablations/mft_table5_l"

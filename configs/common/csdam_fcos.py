@@ -1,6 +1,6 @@
 from detectron2.config import LazyCall as L
 
-from csdam_fcos import CSDAMFCOS, CSDAMFPN
+from csdam_fcos import CSDAMFCOS, CSDAMFPN, FCOSHead
 from pyradet.modeling import IMAGENET_MEAN, IMAGENET_STD, resnet
 
 model = L(CSDAMFCOS)(
@@ -8,14 +8,18 @@ model = L(CSDAMFCOS)(
         bottom_up=L(resnet)(depth=101, norm="FrozenBN", freeze_at=2, out_features=["res3", "res4", "res5"]),
         out_channels=256,
         csdam=True,
-        deformable="outputs",
+        deformable="stages",
         norm="",
     ),
-    num_classes="${dataset.num_classes}",
+    head=L(FCOSHead)(
+        channels="${..backbone.out_channels}",
+        num_classes="${dataset.num_classes}",
+        depth=4,
+        deformable=True,
+        std=0.01,
+        box_bias=0.0,
+    ),
     size_limits=[64, 128, 256, 512],
-    tower_depth=4,
-    tower_std=0.01,
-    deformable_towers=False,
     class_threshold=0.05,
     candidates=1000,
     nms_threshold=0.6,

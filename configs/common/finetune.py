@@ -13,7 +13,7 @@ from .train import train
 
 dataset.source = None  # these recipes need --data
 dataset.max_detections = 300
-# The trainer fits this to the data and the device.
+# `prepare` fits this to the data and the device.
 dataset.plan = defaults(Plan, budget_steps="${.least_steps}", steps="${.least_steps}")
 image_size = dict(long_side="${dataset.plan.long_side}", short_side=None)
 

@@ -3,7 +3,7 @@
 from .csdam_fcos_R18 import dataloader, dataset, image_size, lr_multiplier, model, optimizer, train
 
 model.backbone.norm = "BN"
-model.update(tower_depth=2, tower_std=0.04)
+model.head.update(depth=2, std=0.04)
 
 dataloader.train.balance = 0.5
 

@@ -18,5 +18,6 @@ model.roi_heads.box_head.fc_dims = [256, 256]
 dataloader.train.mapper.use_masks = "${dataset.has_masks}"
 
 dataset.plan.least_steps = 1200
+train.cudnn_benchmark = False  # the mask head's input changes size with the proposals, and would be tuned again
 train.init_checkpoint = "hf://timm/resnet18.tv_in1k"
 train.output_dir = "output/finetune/improved_fpn_R18"

@@ -8,6 +8,7 @@ from ..common.finetune import dataloader, dataset, image_size, lr_multiplier, op
 from ..common.mft import model
 
 model.backbone.bottom_up.freeze_at = 1
+model.backbone.deformable = False
 model.boxes = L(LogBoxes)(weight=5.0)
 model.nms_threshold = 0.6
 

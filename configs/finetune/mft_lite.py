@@ -8,7 +8,7 @@ from .mft_R18 import dataloader, dataset, image_size, lr_multiplier, model, opti
 
 model.backbone.bottom_up = L(TimmTrunk)(name="mobilenetv4_conv_small.e2400_r224_in1k")
 model.backbone.update(channels=[96, 48, 32], kernel_size=1)
-model.hidden = 32
+model.heatmap_head.hidden = 32
 
 dataloader.train.balance = 0.0
 optimizer.lr.lr = 2e-3

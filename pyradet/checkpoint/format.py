@@ -13,9 +13,10 @@ from ..data.record import DataRecord
 from ..errors import UserError, some
 from ..files import write_bytes
 from ..modeling import Detector, registry
+from ..modeling.migration import from_format_1
 from .card import Card
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Checkpoint(msgspec.Struct, kw_only=True):
@@ -49,12 +50,17 @@ class Checkpoint(msgspec.Struct, kw_only=True):
     def parse(cls, content: Any, path: Path) -> "Checkpoint":
         if not isinstance(content, dict) or "format_version" not in content:
             raise UserError(f"{path}: not a pyradet checkpoint. Give a model_final.pth or model_best.pth from a run.")
-        if content["format_version"] != FORMAT_VERSION:
+        if content["format_version"] not in range(1, FORMAT_VERSION + 1):
             raise UserError(f"{path}: checkpoint format {content['format_version']} needs a newer pyradet; upgrade it.")
         try:
-            return msgspec.convert(content, cls)
-        except msgspec.ValidationError as error:
+            checkpoint = msgspec.convert(content, cls)
+            if content["format_version"] == 1:
+                checkpoint.config = from_format_1(checkpoint.config)
+        except UserError as error:
+            raise UserError(f"{path}: {error}") from error
+        except (msgspec.ValidationError, KeyError, TypeError) as error:
             raise UserError(f"{path}: the checkpoint is damaged: {error}") from None
+        return checkpoint
 
     def build(self, source: object) -> Detector:
         """The model in eval mode. `source` names the checkpoint in errors."""

@@ -78,3 +78,14 @@ def to_onnx(model: "Detector", card: Card) -> "onnx.ModelProto":
     }
     onnx.helper.set_model_props(proto, {key: json.dumps(value) for key, value in header.items()})
     return proto
+
+
+def read_header(content: bytes, source: object) -> Header:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        proto = onnx.load_model_from_string(content)
+    except DecodeError as error:
+        raise UserError(f"{source}: not a readable ONNX file; it may be truncated ({error}).") from error
+    return Header.parse({entry.key: entry.value for entry in proto.metadata_props}, source)

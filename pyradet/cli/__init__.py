@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -12,6 +13,10 @@ from .parser import parse
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names that the terminal's encoding lacks
+    # Triton and `torch.compile` look for the environment's compilers, which are not found unless it was activated.
+    tools = os.path.dirname(sys.executable)
+    if tools not in os.get_exec_path():
+        os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), tools])
     args = parse(sys.argv[1:] if argv is None else argv)
     try:
         if args.command not in ("check", "convert", "evaluate"):

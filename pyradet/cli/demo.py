@@ -1,13 +1,13 @@
 import argparse
-import itertools
 from pathlib import Path
 
+from ..allocator import keep_freed_memory
 from ..data.dataset import open_dataset
 from ..data.record import read_record
 from ..data.synthetic import generate
-from ..engine.folder import FINAL
-from ..engine.run import Job, run
+from ..engine.commands import train
 from ..errors import UserError
+from ..files import free_path
 from . import main as command
 
 # Shapes are easy, and small images of them are enough.
@@ -16,15 +16,16 @@ _DRAWN = 12
 
 
 def main(args: argparse.Namespace) -> int:
-    folders = (Path("output", "demo" if number == 1 else f"demo-{number}") for number in itertools.count(1))
-    out = args.out or next(folder for folder in folders if not folder.exists())
-    data, overrides = args.data, [*args.overrides, f"train.output_dir={out}"]
+    keep_freed_memory()
+    out = args.out or free_path(Path("output", "demo"))
+    data = args.data
+    overrides = [*args.overrides, f"train.output_dir={out}"]
     if data is None:
         if (out / "synthetic").exists():
             raise UserError(f"{out / 'synthetic'} already exists. Give --out a new folder.")
-        data, overrides = str(generate(out / "synthetic")), [*_QUICK, *overrides]
+        data = generate(out / "synthetic")
+        overrides = [*_QUICK, *overrides]
         print(f"Generated a synthetic dataset of shapes in {data}")
-    run(Job("finetune/mft_R18.py", overrides, data))
+    run = train("finetune/mft_R18.py", data=data, overrides=overrides)
     split = open_dataset(data, splits=["val"], verify=False, record=read_record(out)).split("val")
-    images = [split.file(index) for index in range(min(_DRAWN, len(split)))]
-    return command(["predict", str(out / FINAL), *images, "--out", str(out / "predictions")])
+    return command(["predict", str(run.final), *split.all_files()[:_DRAWN], "--out", str(out / "predictions")])

@@ -55,6 +55,8 @@ class SquareCrop(T.Augmentation):
         scale: the range of the factor by which the square covers more of the image than at test time.
         fraction: the square's side as a share of `long_side`. Below 1, a step costs less.
         overhang: how far the square may stray past the image's edges, as a share of its side.
+        border: in place of that, CenterNet's rule: the square's centre is anywhere at least this many of the image's
+            own pixels from its edges, or half as many, and so on, where the image is too small for that.
     """
 
     def __init__(
@@ -65,17 +67,34 @@ class SquareCrop(T.Augmentation):
         scale: Sequence[float],
         fraction: float = 1.0,
         overhang: float = 0.0,
+        border: int | None = None,
     ) -> None:
-        self.long_side, self.short_side = long_side, short_side
-        self.scale, self.fraction, self.overhang = scale, fraction, overhang
+        self.long_side = long_side
+        self.short_side = short_side
+        self.scale = scale
+        self.fraction = fraction
+        self.overhang = overhang
+        self.border = border
 
     def get_transform(self, image: np.ndarray) -> T.Transform:
-        original, factor = (image.shape[1], image.shape[0]), np.random.uniform(self.scale[0], self.scale[1])
+        original = (image.shape[1], image.shape[0])
+        factor = np.random.uniform(self.scale[0], self.scale[1])
         size = fit_size(*original, round(self.long_side / factor), round((self.short_side or self.long_side) / factor))
         side = max(32, round(self.long_side * self.fraction / 32) * 32)
-        stray = self.overhang * side
-        x, y = (round(np.random.uniform(min(0, n - side) - stray, max(0, n - side) + stray)) for n in size)
+        x = self._start(original[0], size[0], side)
+        y = self._start(original[1], size[1], side)
         return WindowTransform(original, size, (x, y), (side, side))
+
+    def _start(self, original: int, resized: int, side: int) -> int:
+        """Where the square starts along one axis, whose lengths before and after resizing are given."""
+        if self.border is None:
+            stray = self.overhang * side
+            return round(np.random.uniform(min(0, resized - side) - stray, max(0, resized - side) + stray))
+        border = self.border
+        while original <= 2 * border:
+            border //= 2
+        centre = np.random.uniform(border, original - border) * resized / original
+        return round(centre - side / 2)
 
 
 class ColourJitter(T.Augmentation):

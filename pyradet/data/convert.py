@@ -55,23 +55,28 @@ def _write_coco(dataset: Dataset, out: Path) -> list[str]:
     folders = {os.path.dirname(file) for split in dataset.splits.values() for file in split.all_files()}
     is_inside = all(is_within(folder, dataset.root) for folder in folders)
     base = dataset.root if is_inside else os.path.commonpath(list(folders))
-    categories = [{"id": id_, "name": name} for id_, name in zip(dataset.category_ids, dataset.classes, strict=True)]
     (out / "annotations").mkdir()
     for name, split in dataset.splits.items():
-        images = []
-        annotations: list[dict[str, Any]] = []
-        for index, file in enumerate(split.all_files()):
-            relative = Path(file).relative_to(base)
-            _copy(file, out / relative)
-            width, height = split.sizes[index].tolist()
-            image_id = split.image_id(index)
-            images.append({"id": image_id, "file_name": relative.as_posix(), "width": width, "height": height})
-            for row in split.rows(index):
-                ids = {"id": row + 1, "image_id": image_id}
-                annotations.append(ids | _coco_object(split, row, dataset.category_ids))
-        content = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
+        file_names = [Path(file).relative_to(base).as_posix() for file in split.all_files()]
+        for file, file_name in zip(split.all_files(), file_names, strict=True):
+            _copy(file, out / file_name)
+        content = coco_content(split, dataset.category_ids, file_names)
         (out / "annotations" / f"instances_{name}.json").write_bytes(msgspec.json.encode(content))
     return []
+
+
+def coco_content(split: Split, category_ids: list[int], file_names: list[str]) -> dict[str, Any]:
+    """A split as the content of a COCO JSON file."""
+    images = []
+    annotations = []
+    for index, file_name in enumerate(file_names):
+        width, height = split.sizes[index].tolist()
+        image_id = split.image_id(index)
+        images.append({"id": image_id, "file_name": file_name, "width": width, "height": height})
+        for row in split.rows(index):  # pycocotools reads an id of 0 as unmatched
+            annotations.append({"id": row + 1, "image_id": image_id} | _coco_object(split, row, category_ids))
+    categories = [{"id": id_, "name": name} for id_, name in zip(category_ids, split.classes, strict=True)]
+    return {"info": {}, "images": images, "annotations": annotations, "categories": categories}
 
 
 def _coco_object(split: Split, row: int, category_ids: list[int]) -> dict[str, Any]:

@@ -26,6 +26,7 @@ class Dataset:
         splits: as they were read.
         leaked: for a split, which of its images are copies of an earlier split's.
         is_held_out: whether `val` was taken from the training images.
+        submission: as for `Source`.
     """
 
     root: Path
@@ -35,6 +36,7 @@ class Dataset:
     problems: list[Problem]
     leaked: dict[str, np.ndarray] = field(default_factory=dict)
     is_held_out: bool = False
+    submission: str | None = None
 
     def split(self, name: str) -> Split:
         """A split to train or score on: without its leaked images."""
@@ -113,7 +115,7 @@ def open_dataset(
         checked[name] = audit.audit(labels, packed, headers[name], frame, f"{source.root} ({name})")
     problems = [problem for name in chosen if name in wanted for problem in chosen[name].problems] + source.problems
     if source.is_standard:
-        return Dataset(source.root, classes, category_ids, checked, problems)
+        return Dataset(source.root, classes, category_ids, checked, problems, submission=source.submission)
 
     warnings = []
     leaked = _find_leaks(checked, thumbnails, problems)

@@ -1,89 +1,105 @@
-"""Loaders whose batches depend only on the seed and the step, so that a resumed run sees the same data."""
+"""The training and test loaders, and their worker processes."""
 
 import os
+import pickle
 import random
 import signal
 import sys
-from collections.abc import Callable, Generator, Iterator
+import threading
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 import cv2
 import numpy as np
 import torch
 from detectron2.utils import comm
+from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from ..errors import UserError
+from .sampler import StepSampler
 from .split import Split
 
-MapFunction = Callable[[dict[str, Any]], dict[str, Any]]
-
-
-class StepSampler:
-    """This worker's share of each step's batch, from step `start` on, as (image index, augmentation seed) pairs."""
-
-    def __init__(
-        self, split: Split, *, batch_size: int, seed: int, start: int, group_by_shape: bool, balance: float = 0.0
-    ) -> None:
-        self.wide = (split.sizes[:, 0] > split.sizes[:, 1]) & group_by_shape
-        self.batch_size, self.seed, self.start, self.balance = batch_size, seed, start, balance
-        if balance:
-            labels, images = split.objects["label"], split.objects["image"]
-            rarity = np.bincount(images, 1 / np.bincount(labels)[labels], len(split))
-            self.chances = rarity / rarity.sum()
-
-    def __iter__(self) -> Iterator[list[tuple[int, int]]]:
-        steps = -(-len(self.wide) // self.batch_size)
-        epoch, skip = divmod(self.start, steps)
-        while True:
-            rng = np.random.default_rng([self.seed, epoch])
-            order = np.resize(rng.permutation(len(self.wide)), steps * self.batch_size)
-            if drawn := round(self.balance * len(order)):
-                order[:drawn] = rng.choice(len(self.chances), drawn, p=self.chances)
-                rng.shuffle(order)
-            order = order[np.argsort(self.wide[order], kind="stable")]
-            pairs = np.stack([order, rng.integers(2**32, size=len(order))], 1).reshape(steps, self.batch_size, 2)
-            for batch in rng.permutation(pairs)[skip:, comm.get_rank() :: comm.get_world_size()]:
-                yield [(index, seed) for index, seed in batch.tolist()]
-            epoch, skip = epoch + 1, 0
+Record = dict[str, Any]
+MapFunction = Callable[[Record], Record]
 
 
 class _Mapped(Dataset[Any]):
-    def __init__(self, split: Split, mapper: MapFunction) -> None:
-        self.split, self.mapper = split, mapper
+    def __init__(self, records: Split | Sequence[Record], mapper: MapFunction) -> None:
+        self.records = records
+        self.mapper = mapper
 
-    def __getitem__(self, item: tuple[int, int]) -> dict[str, Any] | UserError:
+    def __getitem__(self, item: tuple[int, int]) -> Record | UserError:
         index, seed = item
         np.random.seed(seed)  # Detectron2's augmentations draw from the global generators
         random.seed(seed)
         try:
-            return {**self.mapper(self.split[index]), "index": index}
+            return self.mapper(self.records[index])
         except UserError as error:
             return error  # raised in a worker, it would come back wrapped in a traceback
 
 
+def _pack(batch: list[Any]) -> tuple[Tensor, bytes]:
+    """A batch as one tensor of pixels and a pickle of the rest.
+
+    Each tensor that leaves a worker holds file descriptors until it is freed. With several for each image, the batches
+    that eight workers prefetch would pass the usual limit of 1,024.
+    """
+    images = [item.pop("image").permute(1, 2, 0) for item in batch if isinstance(item, dict)]  # each (H, W, 3)
+    pixels = torch.cat([image.flatten() for image in images] or [torch.zeros(1)])
+    return pixels, pickle.dumps((batch, [image.shape for image in images]))
+
+
+def _unpack(pixels: Tensor, rest: bytes) -> list[Any]:
+    batch, shapes = pickle.loads(rest)
+    start = 0
+    for item, shape in zip((item for item in batch if isinstance(item, dict)), shapes, strict=True):
+        item["image"] = pixels[start : start + shape.numel()].view(shape).permute(2, 0, 1)
+        start += shape.numel()
+    return batch
+
+
 def _start_worker(_: int) -> None:
+    """Ctrl-C and job schedulers signal every process, and the trainer still needs batches while it saves and stops."""
     cv2.setNumThreads(0)
-    # Ctrl-C and job schedulers signal every process. The trainer still needs its batches while it saves and stops.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if sys.platform == "linux":
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        threading.Thread(target=_obey_only_the_parent, daemon=True).start()
+
+
+def _obey_only_the_parent() -> None:
+    """An exiting interpreter sends its workers SIGTERM, and waits for them."""
+    while signal.sigwaitinfo([signal.SIGTERM]).si_pid != os.getppid():
+        pass
+    os._exit(0)
+
+
+def _default_workers(on_gpu: bool) -> int:
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = allowed // max(1, comm.get_local_size())
+    return max(0, min(8, cores - 1)) if on_gpu else min(2, cores // 8)
 
 
 class Loader:
-    """Yields lists of model inputs. Its worker processes live as long as the iteration does."""
+    """Yields lists of model inputs. Its worker processes live as long as the iteration does.
 
-    def __init__(self, split: Split, mapper: MapFunction, batches: Any, num_workers: int | None, device: str) -> None:
-        on_gpu = torch.device(device).type == "cuda"
-        if num_workers is None:
-            allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-            cores = allowed // max(1, comm.get_local_size())
-            num_workers = min(8, cores - 1) if on_gpu else min(2, cores // 8)
-        num_workers = max(0, num_workers)
-        self.loader = DataLoader(
-            _Mapped(split, mapper),
+    Args:
+        batches: lists of (image index, augmentation seed) pairs.
+    """
+
+    def __init__(
+        self, records: Split | Sequence[Record], mapper: MapFunction, batches: Any, num_workers: int | None, device: str
+    ) -> None:
+        on_gpu = device.startswith("cuda")
+        num_workers = _default_workers(on_gpu) if num_workers is None else max(0, num_workers)
+        self.batches = batches
+        self._is_packed = num_workers > 0
+        self._loader = DataLoader(
+            _Mapped(records, mapper),
             batch_sampler=batches,
             num_workers=num_workers,
-            collate_fn=list,
+            collate_fn=_pack if self._is_packed else list,
             pin_memory=on_gpu,
             worker_init_fn=_start_worker,
             generator=torch.Generator(),
@@ -91,12 +107,13 @@ class Loader:
         )
 
     def __len__(self) -> int:
-        return len(self.loader)
+        return len(self._loader)
 
-    def __iter__(self) -> Generator[list[dict[str, Any]], None, None]:
-        batches: Any = iter(self.loader)
+    def __iter__(self) -> Generator[list[Record], None, None]:
+        batches: Any = iter(self._loader)
         try:
             for batch in batches:
+                batch = _unpack(*batch) if self._is_packed else batch
                 for item in batch:
                     if isinstance(item, UserError):
                         raise item
@@ -106,7 +123,7 @@ class Loader:
 
 
 def build_train_loader(
-    split: Split,
+    dataset: Split,
     *,
     mapper: MapFunction,
     total_batch_size: int,
@@ -114,26 +131,26 @@ def build_train_loader(
     group_by_shape: bool = False,
     balance: float = 0.0,
     seed: int = 0,
-    start: int = 0,
     device: str = "cpu",
 ) -> Loader:
-    """An endless loader.
+    """An endless loader, whose batches depend only on the seed and the step.
 
     Args:
+        num_workers: loader processes. By default, chosen from the cores and the device.
         group_by_shape: batch wide images apart from tall ones, which saves padding.
         balance: the share of images that are found by drawing a class, and then one of its objects.
     """
     if not 0 <= balance <= 1:
         raise UserError(f"dataloader.train.balance is {balance}; make it a share from 0 to 1.")
     sampler = StepSampler(
-        split, batch_size=total_batch_size, seed=seed, start=start, group_by_shape=group_by_shape, balance=balance
+        dataset, batch_size=total_batch_size, seed=seed, group_by_shape=group_by_shape, balance=balance
     )
-    return Loader(split, mapper, sampler, num_workers, device)
+    return Loader(dataset, mapper, sampler, num_workers, device)
 
 
 def build_test_loader(
-    split: Split, *, mapper: MapFunction, num_workers: int | None = None, device: str = "cpu"
+    dataset: Split | Sequence[Record], *, mapper: MapFunction, num_workers: int | None = None, device: str = "cpu"
 ) -> Loader:
     """Each image once, across all workers. A worker's share may be empty."""
-    batches = [[(index, 0)] for index in range(comm.get_rank(), len(split), comm.get_world_size())]
-    return Loader(split, mapper, batches, num_workers, device)
+    batches = [[(index, 0)] for index in range(comm.get_rank(), len(dataset), comm.get_world_size())]
+    return Loader(dataset, mapper, batches, num_workers, device)

@@ -39,7 +39,9 @@ class Mapper:
 
     def __call__(self, record: dict[str, Any]) -> dict[str, Any]:
         """Returns `record` with `image`, uint8 (3, H, W), and for training `instances` in place of `annotations`."""
-        state = T.AugInput(read_image(record["file_name"]))
+        objects = [item for item in record.get("annotations", ()) if self.is_train and not item.get("iscrowd")]
+        corners = np.array([corners_of(item) for item in objects]).reshape(-1, 4)  # (N, 4)
+        state = T.AugInput(read_image(record["file_name"]), boxes=corners)
         height, width = state.image.shape[:2]
         if (record.get("width", width), record.get("height", height)) != (width, height):
             declared = f"{record.get('width')}x{record.get('height')}"
@@ -56,26 +58,25 @@ class Mapper:
         result = {key: value for key, value in record.items() if key != "annotations"}
         result.update(width=width, height=height, image=torch.from_numpy(image.copy()).permute(2, 0, 1))
         if self.is_train:
-            objects = [item for item in record.get("annotations", ()) if not item.get("iscrowd")]
-            result["instances"] = self._instances(objects, (width, height), transforms, visible, image.shape[:2])
+            result["instances"] = self._instances(objects, state, (width, height), transforms, visible)
         return result
 
     def _instances(
         self,
         objects: list[dict[str, Any]],
+        state: T.AugInput,
         size: tuple[int, int],
         transforms: T.Transform,
         visible: np.ndarray,
-        shape: tuple[int, ...],
     ) -> Instances:
-        """`size` is the original image's width and height, and `shape` the augmented one's height and width."""
-        whole = transforms.apply_box(np.array([corners_of(item) for item in objects]).reshape(-1, 4))  # (N, 4)
+        """`state` has the augmented image and boxes. `size` is the original image's width and height."""
+        whole = state.boxes  # (N, 4)
         boxes = whole.clip(np.tile(visible[:2], 2), np.tile(visible[2:], 2))
         sides = boxes[:, 2:] - boxes[:, :2]  # (N, 2)
         whole_areas = (whole[:, 2:] - whole[:, :2]).prod(1)
         keep = (sides > 1e-3).all(1) & (sides.prod(1) >= self.min_visible * whole_areas)
 
-        instances = Instances(shape)
+        instances = Instances(state.image.shape[:2])
         if self.use_masks:
             origin, x_axis, y_axis = transforms.apply_coords(np.array([[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]]))
             matrix = np.column_stack([x_axis - origin, y_axis - origin, origin])  # (2, 3)

@@ -8,6 +8,7 @@ reference counts change.
 
 import math
 import os
+import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -57,6 +58,7 @@ class Split:
     objects: np.ndarray  # N records of OBJECT; boxes are x1, y1, x2, y2
     segmentations: Packed  # N COCO polygon lists or RLEs as JSON, empty where an object has no mask
     has_ids: bool = False  # whether the image and class ids are the files' own, rather than counted by the reader
+    records: Packed | None = None  # I pickled dataset dicts, where a program registered its own
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -65,6 +67,8 @@ class Split:
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, index: int) -> dict[str, Any]:
+        if self.records is not None:
+            return pickle.loads(self.records[index])
         annotations = []
         for row in self.rows(index):
             item = self.objects[row]
@@ -126,6 +130,7 @@ class Split:
             files=self.files.take(keep),
             ids=self.ids.take(keep),
             sizes=self.sizes[keep],
+            records=self.records and self.records.take(keep),
             objects=objects,
             segmentations=self.segmentations.take(rows),
         )

@@ -19,19 +19,20 @@ def _existing(name: str) -> Path:
     return path
 
 
-def coco_2017(splits: Collection[str]) -> Source:
-    """COCO's train2017 and val2017."""
-    if "test" in splits:
-        raise UserError("COCO's test labels are not public. Evaluate with --split val.")
+def coco_2017(splits: Collection[str] = ("train", "val")) -> Source:
+    """COCO's train2017 and val2017; and as `test`, the images of test-dev2017, whose labels are not public."""
+    if "test" in splits and "train" in splits:
+        raise UserError("COCO's test labels are not public. Train with --split val, then add --eval-only --split test.")
     labels = {}
     for split in splits:
-        file = _existing(f"coco/annotations/instances_{split}2017.json")
+        name = "image_info_test-dev2017" if split == "test" else f"instances_{split}2017"
+        file = _existing(f"coco/annotations/{name}.json")
         labels[split] = coco.read_file(file, Folder(_existing(f"coco/{split}2017")))
         report_missing(labels[split])
-    return Source(_existing("coco"), labels, is_standard=True)
+    return Source(_existing("coco"), labels, is_standard=True, submission="test-dev2017" if "test" in splits else None)
 
 
-def voc_0712(splits: Collection[str]) -> Source:
+def voc_0712(splits: Collection[str] = ("train", "val")) -> Source:
     """The trainval sets of VOC2007 and VOC2012 for training, and VOC2007's test set for every evaluation."""
     labels = {split: Labels() for split in splits}
     for split in splits:

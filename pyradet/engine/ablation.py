@@ -5,61 +5,70 @@ import json
 import os
 import shlex
 import statistics
+import time
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..config import to_plain
+from omegaconf import DictConfig
+
+from ..data import catalog
 from ..data.copies import digest
+from ..data.images import read_image
 from ..data.record import fingerprint
 from ..errors import UserError
-from ..files import Earlier, free_path, write_bytes, write_json
-from .run import Job, open_data, run
+from ..files import Earlier, write_bytes, write_json
+from ..inference.predictor import load
+from ..nodes import literal
+from ..saved_config import to_plain
+from .commands import Run, evaluate_config, train
+from .preparation import prepare, read_config
 
-_FIGURES = {
-    "Box AP": ("bbox", "AP"),
-    "Box AP50": ("bbox", "AP50"),
-    "Mask AP": ("segm", "AP"),
+_PAPERS_FIGURES = ("AP", "AP50", "AP75", "APs", "APm", "APl")
+_COLUMNS = {
+    **{f"Box {key}": ("bbox", key) for key in _PAPERS_FIGURES},
+    **{f"Mask {key}": ("segm", key) for key in _PAPERS_FIGURES},
     "VOC mAP": ("voc", "mAP"),
+    "Latency, ms": ("speed", "latency_ms"),
 }
+_TIMED_IMAGES = 20
 
 
-def _job(
-    row: str, overrides: Sequence[str], data: str | None, out: Path, seed: int, split: str, known: dict[str, Any]
-) -> Job:
-    """Its folder is named by its config, its data and its starting weights, so only an unchanged row is reused.
-
-    Args:
-        known: the fingerprints of the datasets that have been read, by their settings.
-    """
+def _parse(row: str) -> tuple[str, list[str]]:
     try:
-        config, *own = [row] if os.path.isfile(row) else shlex.split(row)
+        config, *overrides = [row] if os.path.isfile(row) else shlex.split(row)
     except ValueError as error:
         raise UserError(f"{row!r} is not a config and its overrides: {error}") from None
-    job = Job(config, [*overrides, *own, f"train.seed={seed}"], data and os.path.abspath(data), resume=True)
-    cfg, options = job.config()
-    plain = to_plain(cfg)
-    key = json.dumps([plain["dataset"][name] for name in ("path", "source", "exif", "val_share")])
-    if key not in known:
-        dataset = open_data(cfg, tuple(dict.fromkeys(("train", "val", split))))
-        known[key] = {name: fingerprint(dataset.split(name)) for name in ("train", "val", split)}
-    start = options.init_checkpoint
-    inputs = [plain, known[key]["train"], known[key]["val"], digest(start) if start and os.path.isfile(start) else None]
-    name = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:8]
-    return replace(job, overrides=[*job.overrides, f"train.output_dir={out / f'{Path(config).stem}-{name}'}"])
+    return config, overrides
 
 
-def _results(job: Job, split: str, workers: int) -> dict[str, Any]:
-    output = Path(job.config()[1].output_dir)
-    if not (output / "results_val.json").exists():
-        run(job, workers=workers)
-    scored = output
-    if split != "val":  # evaluated each time, since the test split may have changed while the run's data has not
-        scored = free_path(output / f"eval_{split}")
-        trained = f"train.init_checkpoint={output / 'model_final.pth'}"
-        run(replace(job, overrides=[*job.overrides, trained], split=split, eval_only=True), workers=workers)
-    return {"folder": output.name, **json.loads((scored / f"results_{split}.json").read_bytes())}
+def _inputs(cfg: DictConfig) -> list[str]:
+    """What a prepared config's results depend on, besides its keys: its data and any starting weights on disk."""
+    inputs = [fingerprint(catalog.entry_of(name).split) for name in (cfg.dataset.train, cfg.dataset.test)]
+    start = cfg.train.init_checkpoint
+    return [*inputs, digest(start)] if start and os.path.isfile(start) else inputs
+
+
+def _latency(run: Run, cfg: DictConfig) -> float:
+    """The median milliseconds from a decoded validation image to its detections, in PyTorch, as the papers time it."""
+    predictor = load(run.final, runtime="torch", device=cfg.train.device)
+    split = catalog.entry_of(cfg.dataset.test).split
+    times = []
+    for turn in range(1 + _TIMED_IMAGES):
+        pixels = read_image(split.file(turn % len(split)))
+        start = time.perf_counter()
+        predictor(pixels)
+        times.append(1000 * (time.perf_counter() - start))
+    return statistics.median(times[1:])
+
+
+def _results(cfg: DictConfig, split: str, workers: int) -> dict[str, Any]:
+    run = Run(Path(cfg.train.output_dir))
+    if not (run.folder / "report.html").exists():
+        train(cfg, resume=True, workers=workers)
+    # The test split is evaluated each time, since it may have changed while the run's own data has not.
+    scored = run if split == "val" else Run(evaluate_config(cfg, split=split, workers=workers))
+    return {"folder": run.folder.name, **scored.results, "speed": {"latency_ms": _latency(run, cfg)}}
 
 
 def _summary(values: list[float]) -> str:
@@ -68,10 +77,15 @@ def _summary(values: list[float]) -> str:
 
 
 def _table(results: dict[str, list[dict[str, Any]]]) -> str:
-    lines = [f"| Row | Seeds | {' | '.join(_FIGURES)} |", "|---" * (2 + len(_FIGURES)) + "|"]
+    """Markdown, with the columns of the kinds of result that any run has."""
+    kinds = {kind for runs in results.values() for run in runs for kind in run}
+    columns = {title: (kind, key) for title, (kind, key) in _COLUMNS.items() if kind in kinds}
+    lines = [f"| Row | Seeds | {' | '.join(columns)} |", "|---" * (2 + len(columns)) + "|"]
     for row, runs in results.items():
-        columns = ([each.get(kind, {}).get(key) for each in runs] for kind, key in _FIGURES.values())
-        cells = (_summary([value for value in column if value is not None]) for column in columns)
+        cells = []
+        for kind, key in columns.values():
+            values = (run.get(kind, {}).get(key) for run in runs)
+            cells.append(_summary([value for value in values if value is not None]))
         label = row.replace("|", r"\|")
         lines.append(f"| `{label}` | {len(runs)} | {' | '.join(cells)} |")
     return "\n".join(lines)
@@ -84,15 +98,30 @@ def ablate(
 
     Returns the table: the mean and the sample standard deviation of each row's final models.
     """
-    results: dict[str, list[dict[str, Any]]] = {row: [] for row in rows}
-    # Made first, so that a mistake in the last row does not wait for the others to train.
-    known: dict[str, Any] = {}
-    jobs = [(row, _job(row, overrides, data, out, seed, split, known)) for seed in range(seeds) for row in results]
+    data = data and os.path.abspath(data)
+    # All are read first, so that a mistake in the last row does not wait for the others to train.
+    asked = {}
+    for row in rows:
+        config, own = _parse(row)
+        asked[row] = read_config(config, data, [*overrides, *own]), [*overrides, *own]
+
     earlier = Earlier(out)
-    for name in ("table.json", "table.md"):
-        earlier.set_aside(out / name)
-    for row, job in jobs:
-        results[row].append(_results(job, split, workers))
-        write_json(out / "table.json", results, indent=2)
-        write_bytes(out / "table.md", f"{_table(results)}\n".encode())
+    results: dict[str, list[dict[str, Any]]] = {row: [] for row in rows}
+    prepared = {}
+    for seed in range(seeds):
+        for row, (unprepared, settings) in asked.items():
+            if row not in prepared:
+                cfg = prepare(unprepared, overrides=settings, workers=max(1, workers))
+                prepared[row] = cfg, _inputs(cfg)
+            # A run's folder is named by all that decides it, so only an unchanged row is reused.
+            cfg, inputs = prepared[row]
+            identity = json.dumps([to_plain(unprepared), inputs, seed], sort_keys=True)
+            name = f"{Path(_parse(row)[0]).stem}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+            cfg = read_config(cfg, None, {"train.seed": seed, "train.output_dir": literal(str(out / name))})
+            is_first = not any(results.values())
+            results[row].append(_results(cfg, split, workers))
+            for file in ("table.json", "table.md") if is_first else ():
+                earlier.set_aside(out / file)
+            write_json(out / "table.json", results, indent=2)
+            write_bytes(out / "table.md", f"{_table(results)}\n".encode())
     return _table(results)

@@ -11,7 +11,7 @@ import filelock
 
 from ..data.record import SPLIT_FILE
 from ..errors import UserError
-from ..files import Earlier, free_path
+from ..files import Earlier, free_path, write_bytes
 
 BEST, FINAL, LAST = "model_best.pth", "model_final.pth", "model_last.pth"
 LOG = "log.txt"
@@ -66,13 +66,24 @@ def claim(folder: Path, split: str, *, resume: bool) -> Iterator[None]:
 
 
 def evaluation_folder(folder: Path, split: str) -> Path:
-    """Where `--eval-only` writes. In a training run's folder that is a new one within it; no result is replaced."""
-    if any((folder / name).exists() for name in (LAST, "config.yaml", "metrics.json")):
+    """Where `--eval-only` will write. In a training run's folder, that is a new one within it."""
+    if any(folder.glob("model_*.pth")) and any((folder / name).exists() for name in (LAST, *_RUN_FILES[:2])):
         return free_path(folder / f"eval_{split}")
-    earlier = Earlier(folder)
-    for name in (*result_files(split), SPLIT_FILE):
-        earlier.set_aside(folder / name)
+    refuse_users_files(folder, result_files(split))
     return folder
+
+
+@contextmanager
+def receiving_results(folder: Path, destination: Path, split: str) -> Iterator[None]:
+    """Around the writing of an evaluation's files in `destination`, so that none is replaced."""
+    earlier = Earlier(destination)
+    for name in (*result_files(split), SPLIT_FILE):
+        earlier.set_aside(destination / name)
+    yield
+    # A run's folder also gets the files that are named for the split, if it has none.
+    for name in result_files(split)[2:]:
+        if not (folder / name).exists():
+            write_bytes(folder / name, (destination / name).read_bytes())
 
 
 class _LogFile(logging.FileHandler):
@@ -90,7 +101,8 @@ class _LogFile(logging.FileHandler):
 @contextmanager
 def logging_to(folder: Path, *, main: bool) -> Iterator[None]:
     """The main worker's progress goes to the console; that, the details and Detectron2's messages to `log.txt`."""
-    ours, theirs = logging.getLogger("pyradet"), logging.getLogger("detectron2")
+    ours = logging.getLogger("pyradet")
+    theirs = logging.getLogger("detectron2")
     handlers: list[tuple[logging.Logger, logging.Handler]] = [
         (ours, logging.NullHandler()),
         (theirs, logging.NullHandler()),

@@ -18,10 +18,10 @@ from ..checkpoint.format import Checkpoint
 from ..errors import Stopped
 from ..evaluation.table import HEADLINES, headline, is_training_loss
 from ..files import Earlier, WriteError, write_bytes
-from .evaluation import Validation
 from .folder import BEST, FINAL, LAST
+from .loop import Trainer
 from .tensorboard import TensorboardWriter
-from .trainer import Trainer
+from .validation import Validation
 
 logger = logging.getLogger(__name__)
 
@@ -50,12 +50,16 @@ class Progress(HookBase):
         trainer = self.trainer
         options, done, storage = trainer.options, trainer.iter + 1, trainer.storage
         if trainer.due(options.log_period):
+            learned = {name: value.item() for name, value in trainer.model.learned_scalars().items()}
+            storage.put_scalars(smoothing_hint=False, **learned)
             pace = (time.perf_counter() - self.started) / (done - trainer.start_iter)
             latest = storage.latest_with_smoothing_hint(options.log_period)
             losses = "  ".join(f"{name} {value:.3f}" for name, (value, _) in latest.items() if is_training_loss(name))
             left = min(pace * (trainer.max_iter - done), trainer.budget - trainer.elapsed)
             eta = timedelta(seconds=0 if trainer.finished else round(left))
             logger.info("step %d/%d  eta %s  %.2f s/step  %s", done, trainer.max_iter, eta, pace, losses)
+            if trainer.finished and learned:
+                logger.info("Learned: %s", "  ".join(f"{name} {value:.3f}" for name, value in learned.items()))
         if trainer.due(options.log_period) or trainer.due(options.eval_period):
             try:
                 for writer in self.writers:

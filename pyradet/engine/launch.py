@@ -9,13 +9,23 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
 from detectron2.utils import comm
 
+from ..allocator import keep_freed_memory
 from ..errors import Stopped, UserError
 from ..stopping import on_stop_signals
+
+
+def choose_device(device: str) -> str:
+    if device == "auto":
+        return "cuda" if torch.cuda.device_count() else "cpu"
+    if device.partition(":")[0] not in ("cpu", "cuda"):
+        raise UserError(f"train.device is {device!r}; choose auto, cpu, cuda or cuda:N.")
+    return device
 
 
 @dataclass(frozen=True)
@@ -32,10 +42,7 @@ class Cluster:
             workers, url = int(os.environ["LOCAL_WORLD_SIZE"]), "env://"
             machines, machine_rank = int(os.environ["WORLD_SIZE"]) // workers, int(os.environ["RANK"]) // workers
         gpus = torch.cuda.device_count()
-        if device == "auto":
-            device = "cuda" if gpus and workers else "cpu"
-        elif device.partition(":")[0] not in ("cpu", "cuda"):
-            raise UserError(f"train.device is {device!r}; choose auto, cpu, cuda or cuda:N.")
+        device = choose_device(device) if workers or device != "auto" else "cpu"
         workers = max(1, workers)
         if device.startswith("cuda") and gpus < workers:
             cure = f"Pass --num-gpus {gpus}, or set" if gpus else "Set"
@@ -49,12 +56,16 @@ class Cluster:
         return cls(device, workers, machines, machine_rank, url)
 
     @property
+    def size(self) -> int:
+        return self.workers * self.machines
+
+    @property
     def leads(self) -> bool:
         """Whether this process is the main worker, or will start it."""
         return os.environ["RANK"] == "0" if _under_torchrun() else self.machine_rank == 0
 
     def __str__(self) -> str:
-        total = self.workers * self.machines
+        total = self.size
         if self.device != "cpu":
             return f"Running on {total} GPU{'s' * (total > 1)}."
         reason = "Running" if torch.cuda.device_count() else "No GPU found: running"
@@ -67,7 +78,7 @@ def _under_torchrun() -> bool:
 
 def launch(main: Callable[[], None], cluster: Cluster) -> None:
     """Run `main` in each of this machine's workers. If one fails, the others are ended."""
-    if cluster.workers * cluster.machines == 1:
+    if cluster.size == 1:
         main()
     elif _under_torchrun():
         _work(int(os.environ["LOCAL_RANK"]), main, cluster, cluster.url)
@@ -78,7 +89,9 @@ def launch(main: Callable[[], None], cluster: Cluster) -> None:
 
 def _spawn(main: Callable[[], None], cluster: Cluster, url: str) -> None:
     outcomes = mp.get_context("spawn").SimpleQueue()
-    context: Any = mp.start_processes(_child, (main, cluster, url, outcomes), cluster.workers, join=False)
+    # A config or a hook may hold classes from the user's script, which a new process could not import.
+    payload = cloudpickle.dumps(main)
+    context: Any = mp.start_processes(_child, (payload, cluster, url, outcomes), cluster.workers, join=False)
 
     def forward(number: int) -> None:
         for process in context.processes:
@@ -98,9 +111,10 @@ def _spawn(main: Callable[[], None], cluster: Cluster, url: str) -> None:
         raise Stopped(f"A worker died, so the run has stopped; --resume continues it.\n{failure}", 1)
 
 
-def _child(local_rank: int, main: Callable[[], None], cluster: Cluster, url: str, outcomes: Any) -> None:
+def _child(local_rank: int, payload: bytes, cluster: Cluster, url: str, outcomes: Any) -> None:
+    keep_freed_memory()
     try:
-        _work(local_rank, main, cluster, url)
+        _work(local_rank, cloudpickle.loads(payload), cluster, url)
     except (UserError, Stopped) as outcome:
         outcomes.put(outcome)
         sys.exit(isinstance(outcome, UserError))
@@ -117,7 +131,7 @@ def _work(local_rank: int, main: Callable[[], None], cluster: Cluster, url: str)
     dist.init_process_group(
         "gloo" if cluster.device == "cpu" else "nccl",
         init_method=url,
-        world_size=cluster.workers * cluster.machines,
+        world_size=cluster.size,
         rank=cluster.machine_rank * cluster.workers + local_rank,
         timeout=timedelta(hours=2),
     )

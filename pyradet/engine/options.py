@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct, field
 
-from ..config import check_keys
 from ..errors import UserError
+from ..nodes import check_keys
 
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
@@ -45,6 +45,7 @@ class Train(Struct):
     compile: bool = False  # torch.compile the dense layers, which takes minutes and so suits long runs
     # The share of the run in which only the layers that `init_checkpoint` lacks are trained.
     new_layers_alone: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    new_layers: list[str] = []  # prefixes of further parameters that count as such, although they are loaded
 
 
 class Plan(Struct):
@@ -52,7 +53,7 @@ class Plan(Struct):
 
     least_steps: Positive = 1000  # the recipe's length on a small dataset and a slow CPU
     budget_steps: Positive = 1000  # what two cores with bfloat16 finish within a quarter of an hour
-    # The trainer chooses these; see `plan.py`.
+    # `prepare` chooses these; see `plan.py`.
     long_side: Positive = 320
     crop_fraction: Amount = 0.8
     steps: Positive = 1000
@@ -61,10 +62,13 @@ class Plan(Struct):
 
 class Data(Struct):
     path: str | None = None  # what --data sets
-    source: Any = None  # without a path: a LazyCall that reads a standard dataset
+    registered: dict[str, str] | None = None  # without a path: each split's name in Detectron2's catalog
+    source: Any = None  # without either: a LazyCall that reads a standard dataset
     exif: str = "auto"
     val_share: Annotated[float, Meta(gt=0, lt=1)] = 0.2  # of the images, held out where there is no validation split
-    # The trainer fills these in from the data; the rest of the config refers to them.
+    # `prepare` fills these in from the data; the rest of the config refers to them.
+    train: str | None = None  # the names in the catalog of the splits to train on and to evaluate
+    test: str | None = None
     num_classes: Positive = 80
     has_masks: bool = True
     max_detections: Positive = 100  # raised where an image has more objects

@@ -20,3 +20,8 @@ def autocast(device: torch.device, batch: Sequence[dict[str, Any]]) -> torch.aut
         return torch.autocast("cuda", torch.float16)
     side = min(max(item["image"].shape[axis] for item in batch) for axis in (1, 2))
     return torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16() and side > _COARSEST_STRIDE)
+
+
+def loss_scaler(device: torch.device, amp: bool) -> torch.amp.GradScaler:
+    """float16 needs its losses scaled up. bfloat16 has float32's range, and does not."""
+    return torch.amp.GradScaler("cuda", enabled=amp and device.type == "cuda")

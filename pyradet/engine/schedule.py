@@ -1,47 +1,33 @@
 """Optimiser settings that follow `train.max_iter` and the batch size."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
-from fvcore.common.param_scheduler import ParamScheduler
+import torch
+from detectron2.solver import WarmupParamScheduler
+from fvcore.common.param_scheduler import CompositeParamScheduler, ConstantParamScheduler, CosineParamScheduler
 from torch import nn
 
 from ..modeling.detector import trunk_of
 
-
-class _WarmedUp(ParamScheduler):
-    def __init__(self, warmup: float) -> None:
-        self.warmup = warmup
-
-    def __call__(self, where: float) -> float:
-        """The factor on the learning rate when the share `where` of the run is done."""
-        return self.decay(where) * (0.001 + 0.999 * where / self.warmup if where < self.warmup else 1)
-
-    def decay(self, where: float) -> float:
-        raise NotImplementedError
+_WARMUP_FACTOR = 0.001  # of the rate, at the first step
 
 
-class Steps(_WarmedUp):
+class Steps(WarmupParamScheduler):
     """Divide by ten at each milestone. Milestones and the linear warm-up are shares of the run."""
 
     def __init__(self, *, milestones: Sequence[float], warmup: float = 0.0) -> None:
-        super().__init__(warmup)
-        self.milestones = list(milestones)
-
-    def decay(self, where: float) -> float:
-        return 0.1 ** sum(where >= milestone for milestone in self.milestones)
+        lengths = [end - start for start, end in pairwise([0, *sorted(milestones), 1])]
+        rates = [ConstantParamScheduler(0.1**stage) for stage in range(len(lengths))]
+        super().__init__(CompositeParamScheduler(rates, lengths, ["fixed"] * len(rates)), _WARMUP_FACTOR, warmup)
 
 
-class Cosine(_WarmedUp):
+class Cosine(WarmupParamScheduler):
     """Half a cosine wave from 1 down to `end`, after a linear warm-up over a share of the run."""
 
     def __init__(self, *, warmup: float = 0.0, end: float = 0.01) -> None:
-        super().__init__(warmup)
-        self.end = end
-
-    def decay(self, where: float) -> float:
-        return self.end + (1 - self.end) * (1 + math.cos(math.pi * where)) / 2
+        super().__init__(CosineParamScheduler(1, end), _WARMUP_FACTOR, warmup)
 
 
 def scaled_lr(*, lr: float, reference_batch: int, batch: int, power: float = 1.0) -> float:
@@ -49,13 +35,43 @@ def scaled_lr(*, lr: float, reference_batch: int, batch: int, power: float = 1.0
     return lr * (batch / reference_batch) ** power
 
 
-def parameter_groups(model: nn.Module, *, lr: float, trunk_factor: float = 1.0) -> list[dict[str, Any]]:
+def parameter_groups(model: nn.Module, *, base_lr: float, trunk_factor: float = 1.0) -> list[dict[str, Any]]:
     """No weight decay on biases, norms and gates; `trunk_factor` times the rate for the pretrained trunk."""
-    pretrained = set(trunk_of(model)[1].parameters())
+    _, trunk = trunk_of(model)
+    pretrained = set(trunk.parameters())
     groups: dict[tuple[bool, bool], dict[str, Any]] = {}
     for parameter in model.parameters():
-        if parameter.requires_grad:
-            in_trunk, decays = parameter in pretrained, parameter.ndim > 1
-            options = {"lr": lr * (trunk_factor if in_trunk else 1)} | ({} if decays else {"weight_decay": 0.0})
-            groups.setdefault((in_trunk, decays), {"params": [], **options})["params"].append(parameter)
+        if not parameter.requires_grad:
+            continue
+        in_trunk = parameter in pretrained
+        decays = parameter.ndim > 1
+        options = {"lr": base_lr * (trunk_factor if in_trunk else 1)} | ({} if decays else {"weight_decay": 0.0})
+        groups.setdefault((in_trunk, decays), {"params": [], **options})["params"].append(parameter)
     return [groups[key] for key in sorted(groups)]
+
+
+def fill_momentum(optimizer: torch.optim.Optimizer) -> None:
+    """Give every parameter of a fused SGD its momentum, at zero, which is the same as none.
+
+    Left to itself it makes all the buffers at its first step. It then fails when frozen parameters join later, and
+    leaves them uninitialised if loss scaling skips that step.
+    """
+    for group in optimizer.param_groups if isinstance(optimizer, torch.optim.SGD) else ():
+        for parameter in group["params"] if group["momentum"] and group["fused"] else ():
+            if optimizer.state[parameter].get("momentum_buffer") is None:
+                optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+
+
+def sgd(
+    params: Iterable[Any],
+    *,
+    lr: float,
+    momentum: float = 0.9,
+    weight_decay: float = 0.0,
+    nesterov: bool = False,
+    fused: bool = True,
+) -> torch.optim.SGD:
+    """PyTorch's SGD, made safe to fuse under any trainer."""
+    optimizer = torch.optim.SGD(params, lr, momentum, weight_decay=weight_decay, nesterov=nesterov, fused=fused)
+    fill_momentum(optimizer)
+    return optimizer

@@ -1,12 +1,13 @@
 """COCO AP and VOC mAP on any split, through Detectron2's evaluator interface."""
 
 import logging
+import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
+import torch
 from detectron2.evaluation import DatasetEvaluator
+from detectron2.structures import Instances
 from detectron2.utils import comm
 
 from ..data.split import Split
@@ -18,27 +19,32 @@ logger = logging.getLogger(__name__)
 Metric = Callable[[Split, Detections], dict[str, Figures]]
 
 
-class Evaluator(DatasetEvaluator):
-    """Collects detections from all workers and scores them on the main one, where they stay in `detections`.
+class ClassMap:
+    """Turns a model's classes into the data's, by name. Detections of a class that the data lacks are dropped."""
 
-    Args:
-        classes: the model's classes, which are matched to the split's by name. By default they are the split's.
-    """
-
-    def __init__(
-        self, split: Split, *, coco: Metric | None, voc: Metric | None, classes: Sequence[str] | None = None
-    ) -> None:
-        self.split, self.metrics = split, [metric for metric in (coco, voc) if metric is not None]
-        classes = split.classes if classes is None else classes
-        labels = {name: label for label, name in enumerate(split.classes)}
-        self.labels = np.array([labels.get(name, -1) for name in classes])
+    def __init__(self, model_classes: Sequence[str], data_classes: Sequence[str]) -> None:
+        indices = {name: index for index, name in enumerate(data_classes)}
+        self.labels = torch.tensor([indices.get(name, -1) for name in model_classes])
         if (self.labels < 0).all():
             raise UserError(
-                f"The model's classes ({some(classes)}) include none of the data's ({some(split.classes)})."
+                f"The model's classes ({some(model_classes)}) include none of the data's ({some(data_classes)})."
             )
-        if unknown := [name for name in split.classes if name not in classes]:
+        if unknown := [name for name in data_classes if name not in model_classes]:
             logger.warning("The model was not trained on these classes, which will score 0: %s", some(unknown))
-        self.index = {split.file(index): index for index in range(len(split))}
+
+    def __call__(self, instances: Instances) -> Instances:
+        instances = instances.to("cpu")  # a new object, whose fields can be replaced
+        instances.pred_classes = self.labels[instances.pred_classes]
+        return instances[instances.pred_classes >= 0]
+
+
+class Evaluator(DatasetEvaluator):
+    """Collects detections from all workers and scores them on the main one, where they stay in `detections`."""
+
+    def __init__(self, dataset: Split, *, coco: Metric | None, voc: Metric | None) -> None:
+        self.split = dataset
+        self.metrics = [metric for metric in (coco, voc) if metric is not None]
+        self.index = {file: index for index, file in enumerate(dataset.all_files())}
         self.reset()
 
     def reset(self) -> None:
@@ -47,9 +53,7 @@ class Evaluator(DatasetEvaluator):
 
     def process(self, inputs: list[dict[str, Any]], outputs: list[dict[str, Any]]) -> None:
         for item, output in zip(inputs, outputs, strict=True):
-            found = Detections.of(output["instances"], self.index[item["file_name"]])
-            labels = self.labels[found.labels]
-            self.parts.append(replace(found, labels=labels).take(np.flatnonzero(labels >= 0)))
+            self.parts.append(Detections.of(output["instances"], self.index[os.path.abspath(item["file_name"])]))
 
     def evaluate(self) -> dict[str, Figures]:
         gathered = comm.gather(Detections.join(self.parts))

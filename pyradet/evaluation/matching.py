@@ -1,8 +1,9 @@
 """Pascal VOC's rule for matching detections to objects, for a whole split at once.
 
-N: detections    G: labelled objects
+N: detections    G: labelled objects    P: pairs of a detection and an object
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -24,37 +25,62 @@ def counted(split: Split) -> np.ndarray:
 
 
 def _overlaps(found: np.ndarray, truth: np.ndarray, crowd: np.ndarray) -> np.ndarray:
-    common = (np.minimum(found[:, 2:], truth[:, 2:]) - np.maximum(found[:, :2], truth[:, :2])).clip(0).prod(1)
-    own, other = ((boxes[:, 2:] - boxes[:, :2]).prod(1) for boxes in (found, truth))
-    return common / np.maximum(np.where(crowd, own, own + other - common), 1e-12)
+    """(P,): the IoU of each pair of boxes (P, 4); for a crowd, the share of the detection that lies within it."""
+    low = np.maximum(found[:, :2], truth[:, :2])
+    high = np.minimum(found[:, 2:], truth[:, 2:])
+    common = (high - low).clip(0).prod(1)
+    found_area = (found[:, 2:] - found[:, :2]).prod(1)
+    truth_area = (truth[:, 2:] - truth[:, :2]).prod(1)
+    whole = np.where(crowd, found_area, found_area + truth_area - common)
+    return common / np.maximum(whole, 1e-12)
+
+
+def _candidate_pairs(split: Split, detections: Detections, by_class: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each detection's row beside the row of each object in its image and class: (P,) and (P,), a chunk at a time."""
+    classes = len(split.classes) if by_class else 1
+    object_keys = split.objects["image"].astype(np.int64) * classes + split.objects["label"] * by_class  # (G,)
+    detection_keys = detections.images * classes + detections.labels * by_class  # (N,)
+
+    # Once the objects are sorted by key, each detection's candidates are one run of them.
+    order = np.argsort(object_keys, kind="stable")
+    run_starts = np.searchsorted(object_keys[order], detection_keys)  # (N,)
+    run_lengths = np.searchsorted(object_keys[order], detection_keys, side="right") - run_starts  # (N,)
+
+    chunk_count = 1 + run_lengths.sum() // _PAIRS_AT_ONCE
+    for chunk in np.array_split(np.flatnonzero(run_lengths), chunk_count):
+        lengths = run_lengths[chunk]
+        rows = np.repeat(chunk, lengths)  # (P,)
+        place_in_run = np.arange(len(rows)) - np.repeat(lengths.cumsum() - lengths, lengths)  # (P,)
+        yield rows, order[run_starts[rows] + place_in_run]
+
+
+def _claims(split: Split, detections: Detections, iou: float, by_class: bool) -> np.ndarray:
+    """(N,): the row of the object that each detection overlaps most, by `iou` at least, or else -1."""
+    claims = np.full(len(detections.scores), -1)
+    for rows, candidates in _candidate_pairs(split, detections, by_class):
+        crowd = split.objects["crowd"][candidates]
+        overlaps = _overlaps(detections.boxes[rows], split.objects["box"][candidates], crowd)
+        near = overlaps >= iou
+        rows = rows[near]
+        candidates = candidates[near]
+        merit = overlaps[near] - crowd[near]  # a crowd takes only what no single object does
+
+        # Within each detection's pairs the best comes last, and of equals the earliest object.
+        order = np.lexsort((-candidates, merit, rows))
+        is_best = np.diff(rows[order], append=-1) != 0
+        claims[rows[order][is_best]] = candidates[order][is_best]
+    return claims
 
 
 def match(split: Split, detections: Detections, iou: float, *, by_class: bool = True) -> Matches:
     """Each detection claims the object that it overlaps most, by `iou` at least. The highest score wins the claim."""
-    objects, classes = split.objects, len(split.classes) if by_class else 1
-    object_keys = objects["image"].astype(np.int64) * classes + objects["label"] * by_class
-    order = np.argsort(object_keys, kind="stable")
-    keys = detections.images * classes + detections.labels * by_class
-    first = np.searchsorted(object_keys[order], keys)
-    counts = np.searchsorted(object_keys[order], keys, side="right") - first
-    claims = np.full(len(keys), -1)
-    active = np.flatnonzero(counts)
-    for chunk in np.array_split(active, 1 + counts.sum() // _PAIRS_AT_ONCE):
-        rows = np.repeat(chunk, counts[chunk])
-        starts = counts[chunk].cumsum() - counts[chunk]
-        candidates = order[first[rows] + np.arange(len(rows)) - np.repeat(starts, counts[chunk])]
-        crowd = objects["crowd"][candidates]
-        overlaps = _overlaps(detections.boxes[rows], objects["box"][candidates], crowd)
-        near = overlaps >= iou
-        # Worst first, so that the best is written last. A crowd takes only what no single object does.
-        rank = np.lexsort((-candidates[near], overlaps[near] - crowd[near], rows[near]))
-        rows, candidates = rows[near][rank], candidates[near][rank]
-        last = np.diff(rows, append=-1) != 0
-        claims[rows[last]] = candidates[last]
-    ignored = np.append(~counted(split), False)[claims]
+    claims = _claims(split, detections, iou, by_class)  # (N,)
+    ignored = np.append(~counted(split), False)[claims]  # -1 reads the appended False
+
     by_score = np.argsort(-detections.scores, kind="stable")
-    winners = by_score[np.unique(claims[by_score], return_index=True)[1]]
-    found = np.full(len(keys), -1)
+    _, first_claims = np.unique(claims[by_score], return_index=True)
+    winners = by_score[first_claims]
+    found = np.full(len(claims), -1)
     found[winners] = claims[winners]
     return Matches(np.where(ignored, -1, found), ignored)
 

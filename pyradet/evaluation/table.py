@@ -20,7 +20,7 @@ def headline(results: dict[str, Figures]) -> str:
 def per_class(results: dict[str, Figures]) -> dict[str, list[float | None]]:
     """Each class's AP, under each kind of result in turn."""
     keys = [key for key in next(iter(results.values()), {}) if key.startswith("AP-")]
-    return {key.removeprefix("AP-"): [row[key] for row in results.values()] for key in keys}
+    return {key.removeprefix("AP-"): [row.get(key) for row in results.values()] for key in keys}
 
 
 def table(results: dict[str, Figures]) -> str:

@@ -14,11 +14,11 @@ from ..data.images import read_image
 from ..data.split import Split
 from ..errors import Stopped
 from ..evaluation.coco import CocoAP
-from ..evaluation.evaluator import Evaluator
+from ..evaluation.evaluator import ClassMap, Evaluator
 from ..evaluation.table import show
 from ..files import check_writable, write_bytes
 from ..inference.predictor import Predictor
-from ..inference.runtime import GraphRuntime, OpenVinoRuntime, Runtime, TorchRuntime
+from ..inference.runtime import OnnxRuntime, OpenVinoRuntime, Runtime, TorchRuntime
 from .verify import compare, probes
 
 CALIBRATION_IMAGES = 128
@@ -31,7 +31,8 @@ def _sample(predictor: Predictor, split: Split, count: int) -> list[dict[str, An
 
 def measure(runtimes: dict[str, Runtime], card: Card, split: Split) -> None:
     """Print each runtime's AP, and its median time from decoded image to detections. They take turns on each image."""
-    evaluators = {name: Evaluator(split, coco=CocoAP(), voc=None, classes=card.classes) for name in runtimes}
+    evaluators = {name: Evaluator(split, coco=CocoAP(), voc=None) for name in runtimes}
+    class_map = ClassMap(card.classes, split.classes)
     times: dict[str, list[float]] = {name: [] for name in runtimes}
     for index in range(len(split)):
         pixels = read_image(split.file(index))
@@ -39,7 +40,8 @@ def measure(runtimes: dict[str, Runtime], card: Card, split: Split) -> None:
             start = time.perf_counter()
             outputs = runtime([Predictor(runtime, card).prepare(pixels)])
             times[name].append(time.perf_counter() - start)
-            evaluators[name].process([{"file_name": split.file(index)}], outputs)
+            found = class_map(outputs[0]["instances"])
+            evaluators[name].process([{"file_name": split.file(index)}], [{"instances": found}])
     print(f"On {len(split)} validation images, with OpenVINO:")
     for name, evaluator in evaluators.items():
         figures = "  ".join(f"{kind} AP {show(row['AP'])}" for kind, row in evaluator.evaluate().items())
@@ -59,7 +61,7 @@ def export(path: Path, out: Path, *, data: str | None = None, int8: bool = False
 
     proto = to_onnx(model, card)
     exact = proto.SerializeToString
-    for name, runtime in (("ONNX Runtime", GraphRuntime), ("OpenVINO", OpenVinoRuntime)):
+    for name, runtime in (("ONNX Runtime", OnnxRuntime), ("OpenVINO", OpenVinoRuntime)):
         fault, count = compare(reference.runtime, runtime(exact, path), inputs)
         if fault:
             raise Stopped(f"error: on {name} the export differs from PyTorch: {fault}. {out} was not written.", 1)

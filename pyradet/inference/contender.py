@@ -9,8 +9,9 @@ import torch
 
 from ..checkpoint.card import Card
 from ..checkpoint.format import Checkpoint
-from ..config import load_config, resolve
+from ..config import load_config
 from ..modeling import registry
+from ..nodes import resolve
 from .predictor import load
 
 

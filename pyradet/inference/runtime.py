@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..checkpoint.onnx_file import Header
+from ..checkpoint.onnx_file import Header, read_header
 from ..errors import UserError
 from ..layers import fold_norms
 from ..modeling.outputs import detect_each
@@ -121,14 +121,3 @@ class OnnxRuntime(GraphRuntime):
 
     def run(self, images: np.ndarray) -> Sequence[np.ndarray]:
         return self.session.run(None, {"images": images})
-
-
-def read_header(content: bytes, source: object) -> Header:
-    import onnx
-    from google.protobuf.message import DecodeError
-
-    try:
-        proto = onnx.load_model_from_string(content)
-    except DecodeError as error:
-        raise UserError(f"{source}: not a readable ONNX file; it may be truncated ({error}).") from error
-    return Header.parse({entry.key: entry.value for entry in proto.metadata_props}, source)

@@ -2,6 +2,18 @@
 
 from .deform import DeformConv2d, deform_conv2d
 from .fold import fold_norms
+from .overlap import giou_loss
 from .selection import cells_of, clip, keep_best, take, top_k, top_pairs
 
-__all__ = ["DeformConv2d", "cells_of", "clip", "deform_conv2d", "fold_norms", "keep_best", "take", "top_k", "top_pairs"]
+__all__ = [
+    "DeformConv2d",
+    "cells_of",
+    "clip",
+    "deform_conv2d",
+    "fold_norms",
+    "giou_loss",
+    "keep_best",
+    "take",
+    "top_k",
+    "top_pairs",
+]

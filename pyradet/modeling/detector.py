@@ -4,10 +4,11 @@ B: images    H, W: image size    N: labelled objects in a batch    K: detections
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from detectron2.layers import ShapeSpec
 from detectron2.modeling import Backbone, build_backbone
 from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
@@ -40,11 +41,13 @@ class Detector(nn.Module):
         class_layers: prefixes of the parameters that start afresh when the classes change.
         dense_layers: the modules whose work depends only on their input's size, and so can be compiled.
         takes_batches: whether `detect` accepts more than one image.
+        short_keys: for `model.KEY` in a config, the keys within the heads that it sets.
     """
 
     class_layers: tuple[str, ...] = ()
     dense_layers: tuple[str, ...] = ("backbone",)
     takes_batches = True
+    short_keys: ClassVar[dict[str, tuple[str, ...]]] = {}
     pixel_mean: Tensor
     pixel_std: Tensor
 
@@ -72,6 +75,11 @@ class Detector(nn.Module):
             "input_format": cfg.INPUT.FORMAT,
         }
 
+    @classmethod
+    def format_1_heads(cls, shapes: dict[str, ShapeSpec]) -> dict[str, dict[str, Any]]:
+        """The descriptions of the heads that the class built for itself in format 1, given its backbone's outputs."""
+        return {}
+
     def losses(self, images: ImageList, targets: list[Instances]) -> dict[str, Tensor]:
         """`images` are normalised, padded and on the model's device. `targets` are as the mapper made them."""
         raise NotImplementedError
@@ -90,6 +98,10 @@ class Detector(nn.Module):
 
         Weights carry over between two models only where these agree: equal shapes do not show it.
         """
+        return {}
+
+    def learned_scalars(self) -> dict[str, Tensor]:
+        """Single learned values that are worth logging, by name."""
         return {}
 
     @property
@@ -122,7 +134,7 @@ class Detector(nn.Module):
         if not self.training:
             return detect_each(self.infer, batched_inputs, batched=self.takes_batches)
         sizes = [tuple(item["image"].shape[1:]) for item in batched_inputs]
-        height, width = map(max, zip(*sizes, strict=True))
+        height, width = map(max, zip(*sizes, strict=True))  # each image is padded to the largest
         images = torch.cat([self._prepare(item["image"][None], height, width) for item in batched_inputs])
         batch = ImageList(images.contiguous(memory_format=torch.channels_last), sizes)
         return self.losses(batch, [item["instances"] for item in batched_inputs])

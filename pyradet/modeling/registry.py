@@ -25,13 +25,14 @@ F = TypeVar("F", bound=Callable[..., Any])
 _TARGETS: dict[str, Callable[..., Any]] = {}
 
 
-def _name(target: Callable[..., Any]) -> str:
+def name_of(target: Any) -> str:
+    target = locate(target) if isinstance(target, str) else target
     return f"{target.__module__.partition('.')[0]}.{target.__qualname__}"
 
 
 def buildable(target: F) -> F:
     """Let checkpoints build this class or function. Whatever its arguments, it must only construct a model part."""
-    _TARGETS[_name(target)] = target
+    _TARGETS[name_of(target)] = target
     return target
 
 
@@ -85,9 +86,9 @@ def describe(config: dict[str, Any]) -> dict[str, Any]:
         target = locate(target) if isinstance(target, str) else target
         if target not in _TARGETS.values():
             raise UserError(
-                f"A checkpoint could not rebuild {_name(target)}. Mark it with @pyradet.modeling.buildable."
+                f"A checkpoint could not rebuild {name_of(target)}. Mark it with @pyradet.modeling.buildable."
             )
-        return _name(target)
+        return name_of(target)
 
     return map_targets(config, name)
 

@@ -1,18 +1,18 @@
 """Detectron2's ResNet, laid out as torchvision's so that ImageNet weights give the same features."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from detectron2.modeling.backbone.resnet import BasicBlock, BasicStem, BottleneckBlock, ResNet
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..errors import UserError
 from .registry import buildable
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_STD = (58.395, 57.12, 57.375)
-_BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
+_DEPTHS = (18, 34, 50, 101, 152)
 _RENAMES = (
     (r"^conv1\.", "stem.conv1."),
     (r"^bn1\.", "stem.conv1.norm."),
@@ -40,27 +40,23 @@ def resnet(
         stride_in_1x1: only for weights from Detectron2's zoo.
         width: of the stem. Pretrained weights need 64.
     """
-    if depth not in _BLOCKS:
-        raise UserError(f"There is no ResNet of depth {depth}. Choose from {list(_BLOCKS)}.")
-    stages, before = [], width
-    for stage, count in enumerate(_BLOCKS[depth]):
-        inner, strides = width << stage, [2 if stage else 1] + [1] * (count - 1)
-        block, after, options = BasicBlock, inner, {}
-        if depth >= 50:
-            block, after, options = (
-                BottleneckBlock,
-                4 * inner,
-                {"bottleneck_channels": inner, "stride_in_1x1": stride_in_1x1},
-            )
-        stages.append(
-            ResNet.make_stage(
-                block, count, in_channels=before, out_channels=after, stride_per_block=strides, norm=norm, **options
-            )
-        )
-        before = after
-    return ResNet(
-        BasicStem(out_channels=width, norm=norm), stages, out_features=list(out_features), freeze_at=freeze_at
-    )
+    if depth not in _DEPTHS:
+        raise UserError(f"There is no ResNet of depth {depth}. Choose from {list(_DEPTHS)}.")
+    options: dict[str, Any] = {"norm": norm} | ({"stride_in_1x1": stride_in_1x1} if depth >= 50 else {})
+    stages = ResNet.make_default_stages(depth, block_class=_scaled_block(depth, width), **options)
+    stem = BasicStem(out_channels=width, norm=norm)
+    return ResNet(stem, stages, out_features=list(out_features), freeze_at=freeze_at)
+
+
+def _scaled_block(depth: int, width: int) -> Callable[..., nn.Module]:
+    """Builds the depth's kind of block, with every count of channels scaled as the stem's is."""
+    block = BottleneckBlock if depth >= 50 else BasicBlock
+
+    def build(**arguments: Any) -> nn.Module:
+        scaled = {key: value * width // 64 for key, value in arguments.items() if key.endswith("_channels")}
+        return block(**arguments | scaled)
+
+    return build
 
 
 def use_imagenet_resnet(cfg: Any, *, depth: int, norm: str, freeze_at: int, out_features: list[str]) -> None:

@@ -66,6 +66,11 @@ class TimmTrunk(Backbone):
             timm.create_model(self.name).load_state_dict(weights)
         except RuntimeError as error:
             raise UserError(f"{source}: these are not the weights of timm's {self.name}.") from error
-        logging.getLogger("timm.models._builder").setLevel(logging.ERROR)  # it would warn that the classifier is unused
-        loaded = _create(self.name, pretrained=True, pretrained_cfg_overlay={"state_dict": weights})
+        builder_log = logging.getLogger("timm.models._builder")
+        level = builder_log.level
+        builder_log.setLevel(logging.ERROR)  # it would warn that the classifier is unused
+        try:
+            loaded = _create(self.name, pretrained=True, pretrained_cfg_overlay={"state_dict": weights})
+        finally:
+            builder_log.setLevel(level)
         return {f"net.{name}": tensor for name, tensor in loaded.state_dict().items()}

@@ -1,11 +1,15 @@
-"""FCOS's three losses."""
+"""FCOS's three losses.
+
+C: classes    L: the locations of all levels and images    P: candidate pairs of a location and an object
+"""
 
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from detectron2.utils import comm
 from torch import Tensor
-from torchvision.ops import generalized_box_iou_loss
+
+from pyradet.layers import giou_loss
 
 from .assignment import Assignment
 from .head import Level
@@ -23,9 +27,13 @@ def around_origin(distances: Tensor) -> Tensor:
 
 
 def fcos_losses(levels: list[Level], assignment: Assignment, classes: Tensor) -> dict[str, Tensor]:
+    """`classes` are the labelled objects', which `assignment` indexes."""
+    # (L, C), (L, 4) and (L,)
     logits, distances, centreness = (torch.cat(parts, 1).flatten(0, 1) for parts in zip(*levels, strict=True))
-    where, positive, target = assignment.locations, assignment.positive.float(), assignment.distances
-    pairs = target.view(-1, 2, 2)
+    where = assignment.locations  # (P,)
+    positive = assignment.positive.float()  # (P,)
+    target = assignment.distances  # (P, 4)
+    pairs = target.view(-1, 2, 2)  # left and top, then right and bottom
     target_centreness = (pairs.amin(1) / pairs.amax(1)).prod(1).sqrt() * positive
 
     # Averaged over the workers, so that the gradient is that of one large batch.
@@ -38,7 +46,7 @@ def fcos_losses(levels: list[Level], assignment: Assignment, classes: Tensor) ->
     # Every logit is scored as a negative; the few positives then trade that term for their own.
     chosen = logits.flatten().index_select(0, where * logits.shape[1] + classes[assignment.objects])
     trade = positive * (_ALPHA * _focal(-chosen) - (1 - _ALPHA) * _focal(chosen))
-    box = generalized_box_iou_loss(around_origin(distances.index_select(0, where)), around_origin(target))
+    box = giou_loss(around_origin(distances.index_select(0, where)), around_origin(target))
     centre = F.binary_cross_entropy_with_logits(centreness.index_select(0, where), target_centreness, reduction="none")
     return {
         "loss_class": ((1 - _ALPHA) * _focal(logits).sum() + trade.sum()) / positives,

@@ -45,6 +45,8 @@ class MaskRCNN(Detector):
 
     def meanings(self) -> dict[str, str]:
         meanings = {}
+        if any(name.endswith("_sigmoid") for name in self.proposal_generator.in_features):
+            meanings["proposal_generator.rpn_head."] = "the pyramid's sigmoid as input"
         rpn_weights = list(self.proposal_generator.box2box_transform.weights)
         if rpn_weights != _RPN_WEIGHTS:
             meanings["proposal_generator.rpn_head.anchor_deltas."] = f"corrections scaled by {rpn_weights}"

@@ -1,6 +1,7 @@
 """MFT: CenterNet with its features matched to its tasks (Du et al., 2021)."""
 
-from .boxes import BoxHead, LinearBoxes, LogBoxes
+from .boxes import BoxHead
+from .coding import LinearBoxes, LogBoxes
 from .heatmap import HeatmapHead
 from .model import MFT
 from .neck import DeconvNeck

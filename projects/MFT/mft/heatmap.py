@@ -7,13 +7,16 @@ from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
-from detectron2.layers import Conv2d, ShapeSpec, get_norm
+from detectron2.layers import Conv2d, get_norm
 from torch import Tensor, nn
 
 from pyradet.errors import UserError
 from pyradet.modeling import buildable
 
+from .neck import FEATURES
+
 _PRIOR_LOGIT = -2.19  # a probability of 0.1, as in CenterNet
+DILATIONS = (1, 6, 12, 18)
 UPSAMPLING = {"f1": 1, "f2": 2, "f3": 4, "mrf": 4}  # from each branch's feature to F1
 
 
@@ -40,30 +43,33 @@ class HeatmapHead(nn.Module):
     """With one scale and no MRFH, this is CenterNet's head.
 
     Args:
+        channels: the widths of F3, F2 and F1.
         msh_scales: how many of F1, F2 and F3 predict a heatmap. 1 switches MSH off.
         mrfh: add the branch of dilated convolutions on F3.
         learned_fusion: learn the branches' weights (LWS), rather than average them.
+        hidden: the width of each branch, and of each of MRFH's convolutions.
     """
 
     weights: Tensor
 
     def __init__(
         self,
-        input_shape: dict[str, ShapeSpec],
         *,
+        channels: Sequence[int],
         num_classes: int,
         msh_scales: int = 3,
         mrfh: bool = True,
         learned_fusion: bool = True,
         hidden: int = 64,
-        dilations: Sequence[int] = (1, 6, 12, 18),
+        dilations: Sequence[int] = DILATIONS,
         norm: str = "BN",
     ) -> None:
         super().__init__()
         if msh_scales not in (1, 2, 3):
             raise UserError(f"msh_scales is {msh_scales}; choose 1, 2 or 3.")
-        self.channels = {name: input_shape[name].channels for name in ("f1", "f2", "f3")[:msh_scales]}
-        self.mrf = MultiReceptiveField(input_shape["f3"].channels, hidden, dilations, norm) if mrfh else None
+        widths = dict(zip(FEATURES, channels, strict=True))
+        self.channels = {name: widths[name] for name in ("f1", "f2", "f3")[:msh_scales]}
+        self.mrf = MultiReceptiveField(widths["f3"], hidden, dilations, norm) if mrfh else None
         if mrfh:
             self.channels["mrf"] = hidden * len(dilations)
         self.hidden = nn.ModuleDict({name: nn.Conv2d(c, hidden, 3, padding=1) for name, c in self.channels.items()})
@@ -84,7 +90,9 @@ class HeatmapHead(nn.Module):
         sums: dict[int, Tensor] = {}
         for position, name in enumerate(self.channels):
             kernel, bias = (parameter * self.weights[position] for parameter in self.logits[name].parameters())
-            logits, factor = F.conv2d(F.relu_(self.hidden[name](features[name])), kernel, bias), UPSAMPLING[name]
+            factor = UPSAMPLING[name]
+            hidden = F.relu_(self.hidden[name](features[name]))  # (B, hidden, H / factor, W / factor)
+            logits = F.conv2d(hidden, kernel, bias)  # (B, C, H / factor, W / factor)
             sums[factor] = sums[factor] + logits if factor in sums else logits
         fused = sums.pop(1)
         for factor, logits in sums.items():

@@ -1,6 +1,7 @@
 """The MFT meta-architecture.
 
-B: images    C: classes    H, W: the heatmap's size    N: objects    K: detections for each image
+B: images    C: classes    H, W: the heatmap's size    N: objects    S: supervised cells for each object
+K: peaks for each image
 """
 
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from detectron2.config import configurable
+from detectron2.layers import ShapeSpec
 from detectron2.modeling import META_ARCH_REGISTRY, Backbone
 from detectron2.structures import ImageList, Instances
 from torch import Tensor
@@ -16,40 +18,47 @@ from torch import Tensor
 from pyradet.layers import cells_of, keep_best, top_pairs
 from pyradet.modeling import IMAGENET_MEAN, IMAGENET_STD, Detector, Objects, buildable
 
-from .boxes import BoxHead, LinearBoxes, LogBoxes
+from .boxes import BoxHead
+from .coding import LinearBoxes, LogBoxes
 from .heatmap import HeatmapHead
+from .neck import FEATURES
 from .targets import heatmap_loss
 
 STRIDE = 4
+_NOT_A_PEAK = -1e4  # a logit whose sigmoid is zero
 
 
 @META_ARCH_REGISTRY.register()
 @buildable
 class MFT(Detector):
-    """With `msh_scales=1`, `mrfh=False` and a neck without ECF, this is CenterNet.
+    """With one heatmap and a neck without ECF, this is CenterNet.
 
     Args:
         backbone: gives `f1`, `f2` and `f3` at strides 4, 8 and 16, as `DeconvNeck` does.
-        msh_scales, mrfh, learned_fusion: see `HeatmapHead`.
-        mismatch: see `BoxHead`.
-        boxes: how outputs become boxes, and their loss. The paper's `LinearBoxes` by default.
+        heatmap_head: says where objects' centres are.
+        box_head: gives four raw values at any cell.
+        boxes: how those values become boxes, and their loss. The paper's `LinearBoxes` by default.
         nms_threshold: removes duplicate peaks on large objects. The paper has no NMS.
     """
 
     class_layers = ("heatmap_head.logits.",)
     dense_layers = ("backbone", "heatmap_head")
+    short_keys = {
+        "num_classes": ("heatmap_head.num_classes",),
+        "msh_scales": ("heatmap_head.msh_scales",),
+        "mrfh": ("heatmap_head.mrfh",),
+        "learned_fusion": ("heatmap_head.learned_fusion",),
+        "mismatch": ("box_head.mismatch",),
+        "hidden": ("heatmap_head.hidden", "box_head.hidden"),
+    }
 
     @configurable
     def __init__(
         self,
         *,
         backbone: Backbone,
-        num_classes: int,
-        msh_scales: int = 3,
-        mrfh: bool = True,
-        learned_fusion: bool = True,
-        mismatch: Sequence[str] = (),
-        hidden: int = 64,
+        heatmap_head: HeatmapHead,
+        box_head: BoxHead,
         boxes: LinearBoxes | LogBoxes | None = None,
         nms_threshold: float | None = None,
         max_detections: int = 100,
@@ -58,26 +67,31 @@ class MFT(Detector):
         input_format: str = "RGB",
     ) -> None:
         super().__init__(backbone, max_detections, pixel_mean, pixel_std, input_format)
-        self.heatmap_head = HeatmapHead(
-            backbone.output_shape(),
-            num_classes=num_classes,
-            msh_scales=msh_scales,
-            mrfh=mrfh,
-            learned_fusion=learned_fusion,
-            hidden=hidden,
-        )
-        self.box_head = BoxHead(self.heatmap_head.channels, hidden=hidden, mismatch=mismatch)
-        self.boxes, self.nms_threshold = boxes or LinearBoxes(), nms_threshold
+        self.heatmap_head = heatmap_head
+        self.box_head = box_head
+        self.boxes = boxes or LinearBoxes()
+        self.nms_threshold = nms_threshold
 
     @classmethod
     def from_config(cls, cfg: Any) -> dict[str, Any]:
+        arguments = super().from_config(cfg)
         options = cfg.MODEL.MFT
+        channels = _widths(arguments["backbone"].output_shape())
+        arguments["heatmap_head"] = HeatmapHead(
+            channels=channels,
+            num_classes=options.NUM_CLASSES,
+            msh_scales=options.MSH_SCALES,
+            mrfh=options.MRFH,
+            learned_fusion=options.LEARNED_FUSION,
+        )
+        arguments["box_head"] = BoxHead(channels=channels)
+        return arguments
+
+    @classmethod
+    def format_1_heads(cls, shapes: dict[str, ShapeSpec]) -> dict[str, dict[str, Any]]:
         return {
-            "num_classes": options.NUM_CLASSES,
-            "msh_scales": options.MSH_SCALES,
-            "mrfh": options.MRFH,
-            "learned_fusion": options.LEARNED_FUSION,
-            **super().from_config(cfg),
+            "heatmap_head": {"_target_": "mft.HeatmapHead", "channels": _widths(shapes)},
+            "box_head": {"_target_": "mft.BoxHead", "channels": _widths(shapes)},
         }
 
     def meanings(self) -> dict[str, str]:
@@ -86,34 +100,53 @@ class MFT(Detector):
         outputs = (name for name, _ in self.box_head.named_modules() if name.endswith(".out"))
         return {f"box_head.{name}.": f"{type(self.boxes).__name__} outputs" for name in outputs}
 
+    def learned_scalars(self) -> dict[str, Tensor]:
+        """The weights of eq. 6, which the paper's table 6 lists."""
+        head = self.heatmap_head
+        if not head.weights.requires_grad:
+            return {}
+        return {f"fusion/{name}": weight for name, weight in zip(head.channels, head.weights.detach(), strict=True)}
+
     def losses(self, images: ImageList, targets: list[Instances]) -> dict[str, Tensor]:
-        logits, features = self.heatmap_head(self.backbone(images.tensor))
+        logits, features = self.heatmap_head(self.backbone(images.tensor))  # (B, C, H, W)
         objects = Objects.of(targets, self.device)
-        corners = objects.boxes / STRIDE
-        centres, sizes = (corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]
+        corners = objects.boxes / STRIDE  # (N, 4), in cells
+        centres = (corners[:, :2] + corners[:, 2:]) / 2  # (N, 2)
+        sizes = corners[:, 2:] - corners[:, :2]  # (N, 2)
 
-        def on_map(points: Tensor) -> Tensor:
-            x, y = points.long().clamp(min=0).unbind(-1)
-            return torch.stack([x.clamp(max=logits.shape[3] - 1), y.clamp(max=logits.shape[2] - 1)], -1)
-
-        cells = on_map(self.boxes.supervised(centres, sizes))
-        raw = self.box_head(features, objects.images.repeat_interleave(cells.shape[1]), cells.flatten(0, 1))
+        # The box head is run only at the cells that learn a box.
+        cells = _on_map(self.boxes.supervised(centres, sizes), logits)  # (N, S, 2)
+        owners = objects.images.repeat_interleave(cells.shape[1])  # (N · S,)
+        raw = self.box_head(features, owners, cells.flatten(0, 1)).view(*cells.shape[:2], 4)  # (N, S, 4)
         return {
-            "loss_heatmap": heatmap_loss(logits, objects.images, objects.classes, on_map(centres), sizes),
-            **self.boxes.losses(raw.view(*cells.shape[:2], 4), cells, centres, sizes),
+            "loss_heatmap": heatmap_loss(logits, objects.images, objects.classes, _on_map(centres, logits), sizes),
+            **self.boxes.losses(raw, cells, centres, sizes),
         }
 
     def detect(self, images: Tensor, size: tuple[Any, Any]) -> tuple[Tensor, ...]:
-        logits, features = self.heatmap_head(self.backbone(images))
-        # The sigmoid is monotonic, so only the chosen peaks need it. The rest fall to where it is zero.
-        peaks = torch.where(logits >= F.max_pool2d(logits, 3, 1, 1), logits, -1e4)
-        spare = 1 if self.nms_threshold is None else 2
-        values, locations, classes = top_pairs(peaks.flatten(2), spare * self.max_detections)
-        scores = values.float().sigmoid() * (values > -1e3)
-        cells = cells_of(locations, logits.shape[3])
-        owners = torch.arange(cells.shape[0], device=cells.device)[:, None].expand_as(locations)
-        raw = self.box_head(features, owners.flatten(), cells.flatten(0, 1))
-        boxes = self.boxes.decode(raw.view(cells.shape[0], -1, 4), cells) * STRIDE
+        logits, features = self.heatmap_head(self.backbone(images))  # (B, C, H, W)
+
+        # The sigmoid is monotonic, so only the chosen peaks need it.
+        is_peak = logits >= F.max_pool2d(logits, 3, 1, 1)
+        peaks = torch.where(is_peak, logits, _NOT_A_PEAK).flatten(2)  # (B, C, H · W)
+        count = self.max_detections * (1 if self.nms_threshold is None else 2)  # NMS needs some to spare
+        values, locations, classes = top_pairs(peaks, count)  # each (B, K)
+        scores = values.float().sigmoid() * (values > _NOT_A_PEAK / 10)
+
+        cells = cells_of(locations, logits.shape[3])  # (B, K, 2)
+        owners = torch.arange(cells.shape[0], device=cells.device)[:, None].expand_as(locations)  # (B, K)
+        raw = self.box_head(features, owners.flatten(), cells.flatten(0, 1))  # (B · K, 4)
+        boxes = self.boxes.decode(raw.view(cells.shape[0], -1, 4), cells) * STRIDE  # (B, K, 4)
         if self.nms_threshold is None:
             return boxes, scores, classes
         return keep_best(boxes, scores, classes, threshold=self.nms_threshold, k=self.max_detections)
+
+
+def _widths(shapes: dict[str, ShapeSpec]) -> list[int]:
+    return [shapes[name].channels for name in FEATURES]
+
+
+def _on_map(points: Tensor, logits: Tensor) -> Tensor:
+    """The heatmap's cells (..., 2) that are nearest to holding these x, y points."""
+    x, y = points.long().clamp(min=0).unbind(-1)
+    return torch.stack([x.clamp(max=logits.shape[3] - 1), y.clamp(max=logits.shape[2] - 1)], -1)

@@ -25,12 +25,14 @@ class Source:
     Attributes:
         problems: those of the folder, rather than of one split.
         is_standard: a benchmark, whose splits are scored whole so that its figures compare with published ones.
+        submission: the name of a split whose labels only the benchmark's server has, if that is the one that was read.
     """
 
     root: Path
     splits: dict[str, Labels]
     problems: list[Problem] = field(default_factory=list)
     is_standard: bool = False
+    submission: str | None = None
 
 
 def read_json_bytes(file: Path, limit: int = MAX_DATASET_FILE_BYTES) -> memoryview:

@@ -1,4 +1,4 @@
-"""Evaluating weights that already exist."""
+"""Making a config describe a model that has already been trained."""
 
 import copy
 import logging
@@ -7,15 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from ..checkpoint.card import Card
 from ..checkpoint.format import Checkpoint, mismatch
-from ..config import flatten, resolve
+from ..checkpoint.onnx_file import read_header
 from ..errors import UserError
 from ..modeling import registry
+from ..nodes import flatten, literal, resolve
 
 logger = logging.getLogger(__name__)
+
+
+def is_export(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
 
 
 def check_architecture(cfg: DictConfig, checkpoint: Checkpoint, source: object) -> None:
@@ -23,9 +28,11 @@ def check_architecture(cfg: DictConfig, checkpoint: Checkpoint, source: object) 
     cfg = copy.deepcopy(cfg)
     cfg.dataset.num_classes = len(checkpoint.card.classes)
     differences = []
-    for cfg.dataset.has_masks in (False, True):  # a model trained on boxes alone has no mask head
+    for has_masks in (False, True):  # a model trained on boxes alone has no mask head
+        cfg.dataset.has_masks = has_masks
         with torch.device("meta"):
-            differences.append(mismatch(registry.build(registry.describe(resolve(cfg.model))), checkpoint.model))
+            model = registry.build(registry.describe(resolve(cfg.model)))
+        differences.append(mismatch(model, checkpoint.model))
     if all(differences):
         raise UserError(
             f"{source}: the weights do not fit the config's model ({min(differences, key=len)}). "
@@ -33,39 +40,48 @@ def check_architecture(cfg: DictConfig, checkpoint: Checkpoint, source: object) 
         )
 
 
-def load_trained(cfg: DictConfig, path: Path, overridden: Collection[str], device: str) -> tuple[Any, Card]:
-    """The model as it was trained, but for the keys that the command line overrides. `cfg` takes its image size."""
-    if path.suffix.lower() == ".onnx":
-        from ..inference.opening import open_onnx
-
-        model: Any = open_onnx(path)
-        card: Card = model.header
+def adopt_model(cfg: DictConfig, path: Path, overridden: Collection[str]) -> None:
+    """In place: the model and the image size become those that were trained, but for the keys that are overridden."""
+    cfg.train.init_checkpoint = literal(str(path))
+    if is_export(path):
+        card: Card = read_header(path.read_bytes(), path)
         cfg.model.input_format = "RGB"
     else:
         checkpoint = Checkpoint.read(path)
+        card = checkpoint.card
         check_architecture(cfg, checkpoint, path)
         _override(checkpoint.config, registry.describe(resolve(cfg.model)), overridden)
-        model, card = checkpoint.build(path), checkpoint.card
-        model.to(device, memory_format=torch.channels_last)
-        cfg.model.input_format = model.input_format
+        cfg.model = OmegaConf.create(_as_config(checkpoint.config), flags={"allow_objects": True})
     for side in ("long_side", "short_side"):
         if f"image_size.{side}" not in overridden and cfg.image_size[side] != getattr(card, side):
             logger.info("Using image_size.%s=%s, as the model was trained.", side, getattr(card, side))
             cfg.image_size[side] = getattr(card, side)
-    return model, card
+
+
+def _as_config(node: Any) -> Any:
+    """A checkpoint's description as LazyCalls. It can name only registered parts, and refer to nothing."""
+    if isinstance(node, dict):
+        return {key: registry.lookup(value) if key == "_target_" else _as_config(value) for key, value in node.items()}
+    if isinstance(node, list):
+        return [_as_config(item) for item in node]
+    return literal(node) if isinstance(node, str) else node
 
 
 def _override(trained: dict[str, Any], wanted: dict[str, Any], overridden: Collection[str]) -> None:
+    """In place: copy the overridden keys from the config's description of the model to the checkpoint's."""
     if "model.max_detections" not in overridden:  # the data may be more crowded than what it was trained on
         wanted["max_detections"] = trained["max_detections"] = max(trained["max_detections"], wanted["max_detections"])
     for key in overridden:
         if key.startswith("model."):
             *parents, last = key.split(".")[1:]
-            source, target = wanted, trained
+            source = wanted
+            target = trained
             for part in parents:
-                source, target = source[part], target[part]
+                source = source[part]
+                target = target[part]
             target[last] = source[last]
-    kept, asked = flatten(trained), flatten(wanted)
-    for key in kept.keys() & asked.keys():
+    kept = flatten(trained)
+    asked = flatten(wanted)
+    for key in sorted(kept.keys() & asked.keys()):
         if kept[key] != asked[key] and not key.endswith(("num_classes", "with_masks")):
             logger.info("Using model.%s=%s, as the model was trained.", key, kept[key])

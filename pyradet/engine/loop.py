@@ -17,10 +17,13 @@ from torch.nn.parallel import DistributedDataParallel
 from ..errors import UserError, some
 from ..modeling import Detector
 from .average import MovingAverage
+from .hook_state import hook_states, load_hook_states
 from .options import Train
-from .precision import autocast
+from .precision import autocast, loss_scaler
+from .schedule import fill_momentum
 
 _CURE = "Lower optimizer.lr, set train.clip_norm, or look at those images' labels. No checkpoint holds this step."
+_ALMOST_ONE = 1 - 1e-5  # fvcore's schedulers stop short of the end
 
 
 class Trainer(TrainerBase):
@@ -47,10 +50,10 @@ class Trainer(TrainerBase):
         super().__init__()
         self.model, self.batches, self.optimizer = model.train(), batches, optimizer
         self.schedule, self.options, self.new_layers = schedule, options, set(new_layers)
-        _fill_momentum(optimizer)
+        fill_momentum(optimizer)
         self.base_rates = [group["lr"] for group in optimizer.param_groups]
         self.on_gpu = model.device.type == "cuda"
-        self.scaler = torch.amp.GradScaler("cuda", enabled=self.on_gpu and options.amp.enabled)
+        self.scaler = loss_scaler(model.device, options.amp.enabled)
         self.average = None if options.ema_decay is None else MovingAverage(model, options.ema_decay)
         self.finished = False
         self.elapsed = 0.0  # seconds of the run so far, by the main worker's clock, as of the last report
@@ -83,6 +86,7 @@ class Trainer(TrainerBase):
         with EventStorage(start_iter) as self.storage:
             try:
                 self.before_train()
+                hook_states(self._hooks)  # one that cannot be saved is refused now, and not at the first checkpoint
                 while not self.finished:
                     self.before_step()
                     self.run_step()
@@ -92,7 +96,7 @@ class Trainer(TrainerBase):
                 self.after_train()
 
     def run_step(self) -> None:
-        where = max(self.iter / self.max_iter, min(1, self.elapsed / self.budget))
+        where = max(self.iter / self.max_iter, min(_ALMOST_ONE, self.elapsed / self.budget))  # the share that is done
         self._enter_stage(where)
         for group, rate in zip(self.optimizer.param_groups, self.base_rates, strict=True):
             group["lr"] = rate * self.schedule(where)
@@ -101,11 +105,13 @@ class Trainer(TrainerBase):
         self.storage.put_scalar("data_time", time.perf_counter() - start)
         self.storage.put_scalar("lr", self.optimizer.param_groups[0]["lr"], smoothing_hint=False)
 
-        torch.manual_seed(np.random.SeedSequence([self.options.seed, self.iter, comm.get_rank()]).generate_state(1)[0])
+        # What the model draws at random depends only on the step, so a resumed run draws the same.
+        seeds = np.random.SeedSequence([self.options.seed, self.iter, comm.get_rank()])
+        torch.manual_seed(seeds.generate_state(1)[0])
         count = self.options.accumulate
-        if len(batch) % count:
-            raise UserError(f"train.accumulate is {count}, which must divide each worker's {len(batch)} images.")
         parts = [self._backward(batch[part::count], last=part == count - 1) for part in range(count)]
+        for hook in self._hooks:
+            getattr(hook, "after_backward", lambda: None)()  # Detectron2 0.6's hooks lack it
         if self.options.clip_norm is not None:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self._trainable.values(), self.options.clip_norm)
@@ -134,19 +140,28 @@ class Trainer(TrainerBase):
             self.scaler.scale(torch.stack(list(losses.values())).sum() / self.options.accumulate).backward()
         return {name: loss.detach() for name, loss in losses.items()}
 
+    def request_stop(self, signal_number: int) -> None:
+        """Have the run saved and stopped after this step."""
+        self.stop_request = signal_number
+
     def due(self, period: int) -> bool:
         """Whether this step ends a period, or the run."""
         return self.finished or (period > 0 and (self.iter + 1) % period == 0)
 
     def report(self) -> None:
         """Share the losses and stop requests among the workers, and store the losses. All workers must call it."""
-        steps = [(i, files, {k: loss.item() for k, loss in losses.items()}) for i, files, losses in self._unreported]
+        steps = [
+            (step, files, {name: loss.item() for name, loss in losses.items()})
+            for step, files, losses in self._unreported
+        ]
         self._unreported = []
         if not steps:
             return
         shared = comm.all_gather((steps, self.stop_request, time.monotonic() - self._began))
-        self.stop_signal, self.elapsed = max(request for _, request, _ in shared), shared[0][2]
-        for workers in zip(*(steps for steps, *_ in shared), strict=True):
+        steps_by_worker, requests, clocks = zip(*shared, strict=True)
+        self.stop_signal = max(requests)
+        self.elapsed = clocks[0]
+        for workers in zip(*steps_by_worker, strict=True):  # one step, as each worker saw it
             for step, files, losses in workers:
                 if broken := [name for name, loss in losses.items() if not math.isfinite(loss)]:
                     raise UserError(_not_finite(" + ".join(broken), step, files))
@@ -167,6 +182,7 @@ class Trainer(TrainerBase):
             "optimizer": self.optimizer.state_dict(),
             "scaler": self.scaler.state_dict(),
             "average": None if self.average is None else self.average.model.state_dict(),
+            "hooks": hook_states(self._hooks),
             "elapsed": self.elapsed,
             "ended_under": self._limits() if self.finished else None,
         }
@@ -179,12 +195,13 @@ class Trainer(TrainerBase):
         """The optimiser's running averages come from the checkpoint; its settings stay the config's."""
         groups = self.optimizer.state_dict()["param_groups"]
         self.optimizer.load_state_dict({"state": state["optimizer"]["state"], "param_groups": groups})
-        _fill_momentum(self.optimizer)
+        fill_momentum(self.optimizer)
         # A fused optimiser walks a parameter and its state in step, so they must lie alike in memory.
         for parameter, values in self.optimizer.state.items():
             for key, value in values.items():
                 if isinstance(value, Tensor) and value.shape == parameter.shape and value.ndim:
                     values[key] = torch.empty_like(parameter).copy_(value)
+        load_hook_states(self._hooks, state.get("hooks", {}))
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
         if self.average is not None and state["average"] is not None:
@@ -195,18 +212,6 @@ class Trainer(TrainerBase):
     def result(self) -> Detector:
         """The model that is evaluated and kept."""
         return self.model if self.average is None else self.average.model
-
-
-def _fill_momentum(optimizer: torch.optim.Optimizer) -> None:
-    """Give every parameter of a fused SGD its momentum, at zero, which is the same as none.
-
-    Left to itself it makes all the buffers at its first step. It then fails when frozen parameters join later, and
-    leaves them uninitialised if loss scaling skips that step.
-    """
-    for group in optimizer.param_groups if isinstance(optimizer, torch.optim.SGD) else ():
-        for parameter in group["params"] if group["momentum"] and group["fused"] else ():
-            if optimizer.state[parameter].get("momentum_buffer") is None:
-                optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
 
 def _files(batch: list[dict[str, Any]]) -> list[str]:

@@ -7,10 +7,12 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import ROOT, cli, read_json
+import torch
+from helpers import DETECTORS, ROOT, TINY, cli, read_json, tiny
 
 import pyradet
 from pyradet.config import zoo_names
+from pyradet.engine import preparation
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("projects/*/README.md")]
 
@@ -63,6 +65,20 @@ def test_a_fourth_detector(shapes, photo, tmp_path, monkeypatch):
         assert cli("predict", model, photo, "--out", "drawn", "--threshold", 0) == 0
         assert read_json("drawn/predictions.json")
     del sys.modules["grid"]
+
+
+def test_training_from_python_and_with_detectron2s_tools(shapes, tmp_path, monkeypatch):
+    """The pages' code, with the recipe narrowed and its starting weights made up."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(shapes, "my-dataset")
+    torch.save(tiny("mft").state_dict(), "start.pth")
+    narrow = [*TINY, *DETECTORS["mft"], "train.init_checkpoint=start.pth"]
+    read = preparation.load_config
+    monkeypatch.setattr(preparation, "load_config", lambda *arguments: read(read(*arguments), narrow))
+    monkeypatch.setattr("pyradet.checkpoint.initial._check_unrecorded", lambda *_: None)
+    assert run(snippets("docs/training.md")[0])["run"].final.exists()
+    names = run(snippets("docs/detectron2.md")[0])
+    assert names["trainer"].iter == 4 and "AP-circle" in names["results"]["bbox"]
 
 
 def test_the_zoo_page_lists_every_config():

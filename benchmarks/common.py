@@ -64,7 +64,8 @@ def with_boxes(path: Path, cells: float = 1) -> Path:
 
 def save_int8(checkpoint: Path, images: Sequence[np.ndarray]) -> Path:
     """Calibrated on a corner of two images: enough for timing, and no guide to accuracy."""
-    read, path = Checkpoint.read(checkpoint), checkpoint.with_suffix(".int8.onnx")
+    read = Checkpoint.read(checkpoint)
+    path = checkpoint.with_suffix(".int8.onnx")
     samples = [image[:320, :320].copy() for image in images[:2]]
     write_bytes(path, quantize(to_onnx(read.build(checkpoint), read.card), samples).SerializeToString())
     return path

@@ -13,9 +13,11 @@ def main() -> None:
     print("| Config | Padded input | Parameters, M | GMAC |\n|---|---|---|---|")
     for name in zoo_names():
         checkpoint = untrained(name)
-        card, model = checkpoint.card, checkpoint.build(name).to("meta")
+        card = checkpoint.card
+        model = checkpoint.build(name).to("meta")
         width, height = fit_size(*((4, 3) if card.short_side else (1, 1)), card.long_side, card.short_side)
-        width, height = model.padded(width), model.padded(height)
+        width = model.padded(width)
+        height = model.padded(height)
         with FlopCounterMode(display=False) as counter, torch.no_grad():
             x = model.backbone(torch.zeros(1, 3, height, width, device="meta"))
             for layer in model.dense_layers[1:] if model.takes_batches else ():

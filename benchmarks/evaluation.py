@@ -23,8 +23,10 @@ _IMAGES = 5000
 
 def write_detections(truth: Path, file: Path, per_image: int, with_masks: bool) -> Path:
     """Each object is found twice, a little off. False alarms make up the rest."""
-    rng, objects = np.random.default_rng(1), 2 * msgspec.json.decode(truth.read_bytes())["annotations"]
-    boxes, extra = np.array([item["bbox"] for item in objects]), per_image * _IMAGES - len(objects)
+    rng = np.random.default_rng(1)
+    objects = 2 * msgspec.json.decode(truth.read_bytes())["annotations"]
+    boxes = np.array([item["bbox"] for item in objects])
+    extra = per_image * _IMAGES - len(objects)
     boxes = np.vstack([boxes + rng.normal(0, 0.06, boxes.shape) * np.tile(boxes[:, 2:], 2), random_boxes(rng, extra)])
     found: dict[str, Any] = {
         "images": np.append([item["image_id"] - 1 for item in objects], rng.integers(_IMAGES, size=extra)),

@@ -12,7 +12,8 @@ from .common import arguments, photographs, save_model
 
 def main() -> None:
     args = arguments(__doc__)
-    images, contenders = photographs(args.data, 1067, 800), dict[str, Contender]()
+    images = photographs(args.data, 1067, 800)
+    contenders = dict[str, Contender]()
     with tempfile.TemporaryDirectory() as folder:
         for row in ("fcos", "csdam", "dcn", "both"):
             config = f"ablations/csdam_fcos_table2_{row}.py"

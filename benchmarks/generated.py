@@ -7,7 +7,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-WIDTH, HEIGHT, CLASSES = 640, 480, 80
+WIDTH = 640
+HEIGHT = 480
+CLASSES = 80
 _CIRCLE = np.exp(2j * np.pi * np.arange(24) / 24).view(float).reshape(-1, 2)
 
 
@@ -22,7 +24,8 @@ def random_boxes(rng: np.random.Generator, count: int) -> np.ndarray:
 
 
 def _objects(images: int) -> Iterator[list[dict[str, Any]]]:
-    rng, total = np.random.default_rng(0), round(images * 860 / 118)
+    rng = np.random.default_rng(0)
+    total = round(images * 860 / 118)
     for first in range(0, total, 50_000):
         boxes = random_boxes(rng, min(50_000, total - first))
         owners, labels = (rng.integers(1, limit + 1, len(boxes)).tolist() for limit in (images, CLASSES))

@@ -44,7 +44,8 @@ def mft(folder: Path, data: str, device: str) -> Rows:
 
 
 def fcos(folder: Path, data: str, device: str) -> Rows:
-    images, recipe = photographs(data, 1067, 800), ("csdam_fcos_R50.py", "model.class_threshold=0.0")
+    images = photographs(data, 1067, 800)
+    recipe = ("csdam_fcos_R50.py", "model.class_threshold=0.0")
     torch.save(imagenet(50), folder / "trunk.pth")
     baseline = ("model.backbone.csdam=False", "model.backbone.deformable=None", "model.head.deformable=False")
     plain = save_model(folder / "fcos.pth", *recipe, *baseline, depth=50)
@@ -57,7 +58,8 @@ def fcos(folder: Path, data: str, device: str) -> Rows:
 
 def _fill_detections(path: Path, image: np.ndarray) -> Path:
     """Set the threshold that about 2,000 of an untrained head's candidates pass, so that 100 survive NMS."""
-    checkpoint, scores = Checkpoint.read(path), []
+    checkpoint = Checkpoint.read(path)
+    scores = []
     model = checkpoint.build(path)
     model.get_submodule("roi_heads.box_predictor").register_forward_hook(lambda *call: scores.append(call[2][0]))
     with torch.no_grad():
@@ -73,7 +75,8 @@ def mask_rcnn(folder: Path, data: str, device: str) -> Rows:
     recipe = ("finetune/improved_fpn_R50.py", _DETECTIONS, "model.pixel_std=[57.0,57.0,57.0]")
     improved = _fill_detections(save_model(folder / "improved.pth", *recipe, depth=50), images[0])
     # The new passes start as the identity, so without them the same weights find the same objects.
-    checkpoint, plain = Checkpoint.read(improved), folder / "plain.pth"
+    checkpoint = Checkpoint.read(improved)
+    plain = folder / "plain.pth"
     new = tuple(f"backbone.{part}." for part in ("downsample", "upward", "turn", "downward"))
     checkpoint.model = {name: tensor for name, tensor in checkpoint.model.items() if not name.startswith(new)}
     checkpoint.config["backbone"]["_target_"] = "detectron2.FPN"
@@ -95,7 +98,8 @@ def lite(folder: Path, data: str, device: str) -> Rows:
         "YOLO26n 640, OpenVINO int8": partial(peers.yolo, rounded, images, "openvino"),
     }
     model = save_model(folder / "lite.pth", "finetune/mft_lite.py", _DETECTIONS)
-    int8, own = save_int8(model, [resize(image, (320, 320)) for image in images]), Checkpoint.read(model).card.long_side
+    int8 = save_int8(model, [resize(image, (320, 320)) for image in images])
+    own = Checkpoint.read(model).card.long_side
     for size in (own, 640):
         rows[f"mft_lite {size}"] = partial(predicting, model, images, device="cpu", size=size)
         rows[f"mft_lite {size}, int8"] = partial(predicting, int8, images, size=size)

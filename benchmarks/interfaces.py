@@ -46,10 +46,12 @@ def main() -> None:
     args = arguments(__doc__)
     print(f"--help: {_command('--help')}")
     with tempfile.TemporaryDirectory() as name:
-        folder, os.environ["PYRADET_CACHE"] = Path(name), name
+        folder = Path(name)
+        os.environ["PYRADET_CACHE"] = name
         inputs = _write_inputs(folder, photographs(args.data, 1280, 720))
         for classes in (3, 80):
-            model = save_model(folder / "mft.pth", "mft_R18.py", f"dataset.num_classes={classes}", depth=18)
+            overrides = (f"dataset.num_classes={classes}", "model.backbone.deformable=False")
+            model = save_model(folder / "mft.pth", "mft_R18.py", *overrides, depth=18)
             with_boxes(model, 10)
             options = ("--out", folder / "out", "--device", args.device)
             print(f"{classes} classes, first run: {_command('predict', model, folder / 'small.jpg', *options)}")

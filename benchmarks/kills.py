@@ -30,7 +30,8 @@ def _start(data: Path, out: Path) -> subprocess.Popen[str]:
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        data, in_save = generate(folder / "data", train=30, val=4), 0
+        data = generate(folder / "data", train=30, val=4)
+        in_save = 0
         _start(data, folder / "alone").communicate()
         for _ in range(_KILLS):
             with _start(data, folder / "killed") as process:

@@ -20,7 +20,8 @@ class PlainMFT(nn.Module):
         self.model = model
 
     def maps(self, images: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        model, head = self.model, self.model.heatmap_head
+        model = self.model
+        head = self.model.heatmap_head
         images = [(image.to(model.device) - model.pixel_mean) / model.pixel_std for image in images]
         features = model.backbone(ImageList.from_tensors(images, 32).tensor.contiguous())
         if head.mrf is not None:
@@ -33,24 +34,31 @@ class PlainMFT(nn.Module):
         heat, size, offset = (output[0] for output in self.maps([image]))
         scores, cells = (heat * (F.max_pool2d(heat, 3, 1, 1) == heat)).flatten(1).topk(k)
         scores, best = scores.flatten().topk(k)
-        y, x = cells.flatten()[best] // heat.shape[2], cells.flatten()[best] % heat.shape[2]
-        centres, sides = torch.stack([x, y]) + offset[:, y, x], size[:, y, x]
+        y = cells.flatten()[best] // heat.shape[2]
+        x = cells.flatten()[best] % heat.shape[2]
+        centres = torch.stack([x, y]) + offset[:, y, x]
+        sides = size[:, y, x]
         return 4 * torch.cat([centres - sides / 2, centres + sides / 2]).T, scores, best // k
 
     def forward(self, batch: list[dict[str, Any]]) -> dict[str, Tensor]:
         heat, size, offset = self.maps([item["image"] for item in batch])
-        target, rows = torch.zeros(heat.shape), []
+        target = torch.zeros(heat.shape)
+        rows = []
         for index, item in enumerate(batch):
             boxes = item["instances"].gt_boxes.tensor / 4
             radii = gaussian_radius(boxes[:, 2:] - boxes[:, :2]).int().tolist()
             for (x1, y1, x2, y2), label, r in zip(boxes.tolist(), item["instances"].gt_classes, radii, strict=True):
-                x, y = int((x1 + x2) / 2), int((y1 + y2) / 2)
+                x = int((x1 + x2) / 2)
+                y = int((y1 + y2) / 2)
                 window = target[index, label, max(0, y - r) : y + r + 1, max(0, x - r) : x + r + 1]
                 dy, dx = (torch.arange(n) - min(at, r) for n, at in zip(window.shape, (y, x), strict=True))
                 window.copy_(window.maximum(torch.exp(-18 * (dx**2 + dy[:, None] ** 2) / (2 * r + 1) ** 2)))
                 rows.append([index, y, x, x2 - x1, y2 - y1, (x1 + x2) / 2 - x, (y1 + y2) / 2 - y])
-        target, objects = target.to(heat.device), torch.tensor(rows, device=heat.device).view(-1, 7)
-        heat, peaks, count = heat.clamp(1e-4, 1 - 1e-4), target == 1, max(1, len(rows))
+        target = target.to(heat.device)
+        objects = torch.tensor(rows, device=heat.device).view(-1, 7)
+        heat = heat.clamp(1e-4, 1 - 1e-4)
+        peaks = target == 1
+        count = max(1, len(rows))
         focal = peaks * (1 - heat) ** 2 * heat.log() + (1 - target) ** 4 * heat**2 * (1 - heat).log()
         images, ys, xs = objects[:, :3].long().T
         return {

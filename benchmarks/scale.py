@@ -24,7 +24,9 @@ def load(file: Path) -> str:
 
     start = time.perf_counter()
     split = open_annotations(file)
-    seconds, peak, kept = time.perf_counter() - start, peak_mb(), psutil.Process().memory_info().rss / 2**20
+    seconds = time.perf_counter() - start
+    peak = peak_mb()
+    kept = psutil.Process().memory_info().rss / 2**20
 
     from pyradet.data.loader import build_train_loader
 
@@ -41,7 +43,8 @@ def cycles(folder: Path) -> str:
     from pyradet.engine import hooks
     from pyradet.engine.commands import train
 
-    resident, after_step = [], hooks.Save.after_step
+    resident = []
+    after_step = hooks.Save.after_step
 
     def record(hook: hooks.Save) -> None:
         after_step(hook)
@@ -66,8 +69,10 @@ def masks(_: Path) -> str:
     torch.manual_seed(0)
     corners = torch.rand(300, 2) * torch.tensor([5000, 3000])
     boxes = torch.cat([corners, corners + 100 + 900 * torch.rand(300, 2)], 1)
-    found, image = BoxMasks(torch.rand(300, 28, 28), boxes, (4000, 6000)), np.full((4000, 6000, 3), 99, np.uint8)
-    before, start = peak_mb(), time.perf_counter()
+    found = BoxMasks(torch.rand(300, 28, 28), boxes, (4000, 6000))
+    image = np.full((4000, 6000, 3), 99, np.uint8)
+    before = peak_mb()
+    start = time.perf_counter()
     found.rles()
     draw(image, boxes.numpy(), [0] * 300, ["thing"], None, found.patches())
     return f"300 masks on 24 megapixels: {time.perf_counter() - start:.1f} s and {peak_mb() - before:.0f} MB more"

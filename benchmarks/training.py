@@ -82,7 +82,8 @@ def stock(name: str, data: str, device: str) -> Callable[[int], None]:
     else:
         parts = {key: getattr(model, key) for key in ("backbone", "proposal_generator", "roi_heads")}
         model = GeneralizedRCNN(**parts, pixel_mean=cfg.model.pixel_mean, pixel_std=cfg.model.pixel_std)
-    side, crop = cfg.image_size.long_side, cfg.dataloader.train.mapper.augmentations[0]
+    side = cfg.image_size.long_side
+    crop = cfg.dataloader.train.mapper.augmentations[0]
     window = round(side * crop.fraction / 32) * 32
     jitter = [kind(0.8, 1.2) for kind in (T.RandomBrightness, T.RandomContrast, T.RandomSaturation)]
     mapper = DatasetMapper(
@@ -97,7 +98,8 @@ def stock(name: str, data: str, device: str) -> Callable[[int], None]:
         use_instance_mask=name == "improved_fpn" and split.has_masks,
         instance_mask_format="bitmask",
     )
-    batch, workers = cfg.dataloader.train.total_batch_size, 8 if device == "cuda" else 0
+    batch = cfg.dataloader.train.total_batch_size
+    workers = 8 if device == "cuda" else 0
     loader = build_detection_train_loader(list(split), mapper=mapper, total_batch_size=batch, num_workers=workers)
     optimizer = torch.optim.AdamW([p for p in model.to(device).parameters() if p.requires_grad], 1e-4)
     return _steps(SimpleTrainer(model, loader, optimizer), device)

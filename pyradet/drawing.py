@@ -70,7 +70,8 @@ def draw(
     for (x1, y1, x2, y2), label in zip(corners[::-1], labels[::-1], strict=True):
         cv2.rectangle(canvas, (x1, y1), (x2, y2), colour(label), max(1, round(2 * unit)))
     for row, (x1, y1, x2, _) in reversed(list(enumerate(corners))):
-        label, size = labels[row], max(10, round(13 * unit))
+        label = labels[row]
+        size = max(10, round(13 * unit))
         tag = _tag(classes[label], label, "" if scores is None else f" {scores[row]:.2f}", size)[:height, :width]
         if len(corners) <= 15 or tag.shape[1] <= 1.5 * (x2 - x1):  # in a crowd, names would hide the small objects
             top, left = np.clip((y1 - tag.shape[0], x1), 0, (height - tag.shape[0], width - tag.shape[1]))

@@ -17,7 +17,8 @@ class Stopped(Exception):
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message, status)
-        self.message, self.status = message, status
+        self.message = message
+        self.status = status
 
 
 def require_detectron2() -> None:

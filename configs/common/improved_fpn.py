@@ -14,7 +14,8 @@ from detectron2.modeling.roi_heads import FastRCNNConvFCHead, MaskRCNNConvUpsamp
 from improved_fpn import ImprovedFPN, MaskRCNN, ROIHeads
 from pyradet.modeling import resnet
 
-_WIDTH, _CLASSES = "${model.backbone.out_channels}", "${dataset.num_classes}"
+_WIDTH = "${model.backbone.out_channels}"
+_CLASSES = "${dataset.num_classes}"
 _STRIDES = {"p2": 4, "p3": 8, "p4": 16, "p5": 32}
 
 

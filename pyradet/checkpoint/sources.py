@@ -61,7 +61,8 @@ def _from_hub(name: str, default_file: str, option: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     parts = name.split("/")
-    repository, file = "/".join(parts[:2]), "/".join(parts[2:]) or default_file
+    repository = "/".join(parts[:2])
+    file = "/".join(parts[2:]) or default_file
     try:
         return Path(hf_hub_download(repository, file))
     except Exception as error:  # the hub's errors and its HTTP client's share no base class

@@ -22,7 +22,10 @@ class WindowTransform(T.Transform):
         corner: tuple[int, int] = (0, 0),
         window: tuple[int, int] | None = None,
     ) -> None:
-        self.original, self.size, self.corner, self.window = original, size, corner, window or size
+        self.original = original
+        self.size = size
+        self.corner = corner
+        self.window = window or size
 
     def apply_image(self, img: np.ndarray) -> np.ndarray:
         img = resize(np.ascontiguousarray(img), self.size)
@@ -39,7 +42,9 @@ class Resize(T.Augmentation):
     """Scale to the largest size within both limits, after drawing `short_side` from `smallest` to 1 times itself."""
 
     def __init__(self, *, long_side: int, short_side: int | None = None, smallest: float = 1.0) -> None:
-        self.long_side, self.short_side, self.smallest = long_side, short_side, smallest
+        self.long_side = long_side
+        self.short_side = short_side
+        self.smallest = smallest
 
     def get_transform(self, image: np.ndarray) -> T.Transform:
         short = round((self.short_side or self.long_side) * np.random.uniform(self.smallest, 1))

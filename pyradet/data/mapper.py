@@ -34,8 +34,10 @@ class Mapper:
         min_visible: float = 0.0,
     ) -> None:
         self.augmentations = list(augmentations)
-        self.is_train, self.image_format = is_train, image_format
-        self.use_masks, self.min_visible = use_masks, min_visible
+        self.is_train = is_train
+        self.image_format = image_format
+        self.use_masks = use_masks
+        self.min_visible = min_visible
 
     def __call__(self, record: dict[str, Any]) -> dict[str, Any]:
         """Returns `record` with `image`, uint8 (3, H, W), and for training `instances` in place of `annotations`."""

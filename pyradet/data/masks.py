@@ -25,7 +25,8 @@ def warp_mask(mask: rle.Mask, size: tuple[int, int], matrix: np.ndarray, visible
         corner = visible[:2]
         moved = [(np.reshape(p, (-1, 2)) @ matrix[:, :2].T + matrix[:, 2] - corner).ravel().tolist() for p in mask]
         patch, left, top = rle.to_patch(moved, *(visible[2:] - corner).tolist())
-        left, top = left + int(corner[0]), top + int(corner[1])
+        left = left + int(corner[0])
+        top = top + int(corner[1])
     if not patch.any():
         return empty
     x, y, width, height = cv2.boundingRect(patch)
@@ -35,7 +36,8 @@ def warp_mask(mask: rle.Mask, size: tuple[int, int], matrix: np.ndarray, visible
 def _warp_bitmap(source: Patch, matrix: np.ndarray, visible: np.ndarray) -> Patch:
     patch, x, y = source
     height, width = patch.shape
-    linear, shift = matrix[:, :2], matrix @ (x, y, 1)
+    linear = matrix[:, :2]
+    shift = matrix @ (x, y, 1)
     corners = np.array([[0, 0], [width, 0], [0, height], [width, height]]) @ linear.T + shift
     left, top = np.maximum(np.floor(corners.min(0)), visible[:2]).astype(int).tolist()
     right, bottom = np.minimum(np.ceil(corners.max(0)), visible[2:]).astype(int).tolist()
@@ -44,7 +46,8 @@ def _warp_bitmap(source: Patch, matrix: np.ndarray, visible: np.ndarray) -> Patc
     shade = patch * np.uint8(255)
     if (scale := math.sqrt(abs(np.linalg.det(linear)))) < 0.5:  # average rather than skip pixels, as for the image
         small = (math.ceil(width * scale * 2), math.ceil(height * scale * 2))
-        shade, linear = resize(shade, small), linear * np.divide((width, height), small)
+        shade = resize(shade, small)
+        linear = linear * np.divide((width, height), small)
     # OpenCV puts whole coordinates at pixel centres, where boxes put them at pixel corners.
     centred = np.column_stack([linear, shift - (left, top) + linear @ (0.5, 0.5) - 0.5])
     return (cv2.warpAffine(shade, centred, (right - left, bottom - top)) > 127).astype(np.uint8), left, top

@@ -66,7 +66,8 @@ def _runs(mask: dict[str, Any]) -> np.ndarray:
     digits = codes & 31
     digits[ends] -= (digits[ends] & 16) * 2
     runs = np.add.reduceat(digits << 5 * (np.arange(len(codes)) - np.repeat(starts, ends - starts + 1)), starts)
-    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
+    runs[1::2] = runs[1::2].cumsum()
+    runs[2::2] = runs[2::2].cumsum()
     return runs
 
 
@@ -98,8 +99,10 @@ def union(masks: list[Mask], width: int, height: int) -> Mask | None:
 def to_patch(mask: Mask, width: int, height: int) -> tuple[np.ndarray, int, int]:
     """A uint8 bitmap of the mask's bounding box within a `width` × `height` image, and the x, y of its corner."""
     x1, y1, x2, y2 = bounds(mask)
-    left, top = max(0, math.floor(x1)), max(0, math.floor(y1))
-    right, bottom = min(width, math.ceil(x2)), min(height, math.ceil(y2))
+    left = max(0, math.floor(x1))
+    top = max(0, math.floor(y1))
+    right = min(width, math.ceil(x2))
+    bottom = min(height, math.ceil(y2))
     if right <= left or bottom <= top:
         return np.zeros((0, 0), np.uint8), 0, 0
     if isinstance(mask, dict):

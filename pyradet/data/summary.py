@@ -29,7 +29,8 @@ def summarise(split: Split) -> dict[str, Any]:
 
 
 def _sample(split: Split, index: int, side: int) -> np.ndarray:
-    pixels, rows = read_image(split.file(index)), split.rows(index)
+    pixels = read_image(split.file(index))
+    rows = split.rows(index)
     height, width = pixels.shape[:2]
     masks = (rle.to_patch(mask, width, height) for mask in map(split.segmentation, rows) if mask)
     size = fit_size(width, height, side)
@@ -40,7 +41,8 @@ def _sample(split: Split, index: int, side: int) -> np.ndarray:
 
 def sheet(dataset: Dataset, columns: int = 4, side: int = 480) -> np.ndarray:
     """Labelled images as the trainer will read them: two rows for training, then one for each other split."""
-    rng, rows = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    rows = []
     for name, split in dataset.splits.items():
         cells = np.full((2 if name == "train" else 1, columns, side + 8, side + 8, 3), 255, np.uint8)
         for cell, index in zip(cells.reshape(-1, *cells.shape[2:]), rng.permutation(len(split)).tolist(), strict=False):

@@ -11,7 +11,8 @@ class MovingAverage:
     """Batch-norm statistics are averaged too. PyTorch's `AveragedModel` would wait for the GPU at every step."""
 
     def __init__(self, model: Detector, decay: float) -> None:
-        self.model, self.decay = copy.deepcopy(model).requires_grad_(False), decay
+        self.model = copy.deepcopy(model).requires_grad_(False)
+        self.decay = decay
         self._averaged, self._current = (
             [tensor for tensor in each.state_dict().values() if tensor.is_floating_point()]
             for each in (self.model, model)

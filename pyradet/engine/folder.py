@@ -13,7 +13,9 @@ from ..data.record import SPLIT_FILE
 from ..errors import UserError
 from ..files import Earlier, free_path, write_bytes
 
-BEST, FINAL, LAST = "model_best.pth", "model_final.pth", "model_last.pth"
+BEST = "model_best.pth"
+FINAL = "model_final.pth"
+LAST = "model_last.pth"
 LOG = "log.txt"
 _RUN_FILES = ("config.yaml", "metrics.json", SPLIT_FILE, "tensorboard")
 

@@ -35,7 +35,8 @@ class Progress(HookBase):
         self.folder = folder
 
     def before_train(self) -> None:
-        window, metrics = self.trainer.options.log_period, self.folder / "metrics.json"
+        window = self.trainer.options.log_period
+        metrics = self.folder / "metrics.json"
         # A resumed run repeats the steps since its checkpoint, and a killed one may have left half a line.
         lines = metrics.read_bytes().split(b"\n")[:-1] if metrics.exists() else []
         kept = [line + b"\n" for line in lines if json.loads(line)["iteration"] < self.trainer.start_iter]
@@ -48,7 +49,9 @@ class Progress(HookBase):
 
     def after_step(self) -> None:
         trainer = self.trainer
-        options, done, storage = trainer.options, trainer.iter + 1, trainer.storage
+        options = trainer.options
+        done = trainer.iter + 1
+        storage = trainer.storage
         if trainer.due(options.log_period):
             learned = {name: value.item() for name, value in trainer.model.learned_scalars().items()}
             storage.put_scalars(smoothing_hint=False, **learned)
@@ -79,10 +82,13 @@ class Evaluate(HookBase):
     trainer: Trainer
 
     def __init__(self, folder: Path, validation: Validation, template: Checkpoint) -> None:
-        self.folder, self.validation, self.template = folder, validation, template
+        self.folder = folder
+        self.validation = validation
+        self.template = template
         # The file itself is the record of the best score, so the two cannot part company in a crash.
         best = Checkpoint.read(folder / BEST) if (folder / BEST).exists() else template
-        self.best_score, self.best_step = best.score, best.iteration
+        self.best_score = best.score
+        self.best_step = best.iteration
         # One that does not say what it was scored on is from before that was recorded, and is taken at its word.
         is_comparable = best.data.validation in (None, template.data.validation)
         self._is_stale = not is_comparable or best.card.classes != template.card.classes
@@ -113,7 +119,8 @@ class Evaluate(HookBase):
         trainer.finished = comm.all_gather(trainer.finished)[0]
 
     def _log(self, losses: dict[str, float]) -> None:
-        results, storage = self.validation.results, self.trainer.storage
+        results = self.validation.results
+        storage = self.trainer.storage
         summary = "".join(f"  {name} {value:.3f}" for name, value in losses.items())
         logger.info("Validation at step %d%s\n%s", self.trainer.iter + 1, summary, headline(results))
         storage.put_scalars(smoothing_hint=False, **{f"val/{name}": value for name, value in losses.items()})
@@ -122,7 +129,8 @@ class Evaluate(HookBase):
             storage.put_scalars(smoothing_hint=False, **figures)
 
     def _keep(self, done: int) -> None:
-        trainer, score = self.trainer, self.validation.score()
+        trainer = self.trainer
+        score = self.validation.score()
         options = trainer.options
         card = msgspec.structs.replace(self.template.card, threshold=self.validation.threshold())
         checkpoint = msgspec.structs.replace(
@@ -131,7 +139,8 @@ class Evaluate(HookBase):
         # Until a model scores anything, or where nothing can be scored, the latest is the best that is known.
         if not self.best_score or score > self.best_score:
             checkpoint.save(self.folder / BEST)
-            self.best_score, self.best_step = score, done
+            self.best_score = score
+            self.best_step = done
         elif (
             options.patience
             and not trainer.finished
@@ -149,13 +158,16 @@ class Save(HookBase):
     trainer: Trainer
 
     def __init__(self, folder: Path, template: Checkpoint, extras: dict[str, Any]) -> None:
-        self.folder, self.template, self.extras = folder, template, extras
+        self.folder = folder
+        self.template = template
+        self.extras = extras
 
     def after_step(self) -> None:
         trainer = self.trainer
         if not (trainer.stop_signal or trainer.due(trainer.options.checkpointer.period)):
             return
-        done, weights = trainer.iter + 1, trainer.weights()
+        done = trainer.iter + 1
+        weights = trainer.weights()
         if comm.is_main_process():
             state = trainer.state_dict() | self.extras
             msgspec.structs.replace(self.template, model=weights, iteration=done, trainer=state).save(

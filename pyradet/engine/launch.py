@@ -39,8 +39,10 @@ class Cluster:
     @classmethod
     def plan(cls, device: str, workers: int, machines: int = 1, machine_rank: int = 0, url: str = "auto") -> "Cluster":
         if _under_torchrun():
-            workers, url = int(os.environ["LOCAL_WORLD_SIZE"]), "env://"
-            machines, machine_rank = int(os.environ["WORLD_SIZE"]) // workers, int(os.environ["RANK"]) // workers
+            workers = int(os.environ["LOCAL_WORLD_SIZE"])
+            url = "env://"
+            machines = int(os.environ["WORLD_SIZE"]) // workers
+            machine_rank = int(os.environ["RANK"]) // workers
         gpus = torch.cuda.device_count()
         device = choose_device(device) if workers or device != "auto" else "cpu"
         workers = max(1, workers)

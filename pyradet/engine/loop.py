@@ -48,8 +48,12 @@ class Trainer(TrainerBase):
         new_layers: Collection[str],
     ) -> None:
         super().__init__()
-        self.model, self.batches, self.optimizer = model.train(), batches, optimizer
-        self.schedule, self.options, self.new_layers = schedule, options, set(new_layers)
+        self.model = model.train()
+        self.batches = batches
+        self.optimizer = optimizer
+        self.schedule = schedule
+        self.options = options
+        self.new_layers = set(new_layers)
         fill_momentum(optimizer)
         self.base_rates = [group["lr"] for group in optimizer.param_groups]
         self.on_gpu = model.device.type == "cuda"
@@ -71,7 +75,8 @@ class Trainer(TrainerBase):
         alone = bool(self.new_layers) and where < self.options.new_layers_alone
         if alone == self._alone:
             return
-        self._alone, self._network = alone, self.model  # the old wrapper's hooks go with it
+        self._alone = alone
+        self._network = self.model  # the old wrapper's hooks go with it
         for name, parameter in self._trainable.items():
             parameter.requires_grad_(not alone or name in self.new_layers)
         if comm.get_world_size() > 1:
@@ -81,7 +86,8 @@ class Trainer(TrainerBase):
     def train(self, start_iter: int, max_iter: int) -> None:
         """Detectron2's loop, but for ending when `finished`."""
         self.iter = self.start_iter = start_iter
-        self.max_iter, self._began = max_iter, time.monotonic() - self.elapsed
+        self.max_iter = max_iter
+        self._began = time.monotonic() - self.elapsed
         self.finished |= start_iter == max_iter
         with EventStorage(start_iter) as self.storage:
             try:
@@ -206,7 +212,8 @@ class Trainer(TrainerBase):
             self.scaler.load_state_dict(state["scaler"])
         if self.average is not None and state["average"] is not None:
             self.average.model.load_state_dict(state["average"])
-        self.elapsed, self.finished = state["elapsed"], state["ended_under"] == self._limits()
+        self.elapsed = state["elapsed"]
+        self.finished = state["ended_under"] == self._limits()
 
     @property
     def result(self) -> Detector:

@@ -71,7 +71,8 @@ def _confusion(split: Split, shown: Detections, matches: Matches, missed: np.nda
     confusion = np.zeros((background + 1, background + 1), int)
     right = shown.labels[matches.objects >= 0]
     np.add.at(confusion, (right, right), 1)
-    lost, alarms = replace(split, objects=split.objects[missed]), shown.take(np.flatnonzero(false))
+    lost = replace(split, objects=split.objects[missed])
+    alarms = shown.take(np.flatnonzero(false))
     paired = match(lost, alarms, IOU, by_class=False).objects
     np.add.at(confusion, (np.append(lost.objects["label"], background)[paired], alarms.labels), 1)
     np.add.at(confusion[:, background], np.delete(lost.objects["label"], paired[paired >= 0]), 1)

@@ -52,7 +52,8 @@ class CocoAP:
         evaluation.accumulate()
         tables: Any = evaluation.eval
         # Axes: IoU threshold, (recall,) class, object size, detection cap.
-        precision, recall = np.asarray(tables["precision"])[..., -1], np.asarray(tables["recall"])
+        precision = np.asarray(tables["precision"])[..., -1]
+        recall = np.asarray(tables["recall"])
         return {
             "AP": percent(precision[..., 0]),
             "AP50": percent(precision[0, ..., 0]),
@@ -72,12 +73,14 @@ def _image_ids(split: Split) -> np.ndarray:
 
 def _ground_truth(split: Split, ids: np.ndarray, *, with_masks: bool) -> hotcoco.COCO:
     objects = split.objects
-    ignored, masks = objects["crowd"] | objects["difficult"], None
+    ignored = objects["crowd"] | objects["difficult"]
+    masks = None
     if with_masks:
         masks = [split.segmentation(row) for row in range(len(objects))]
         for row in [row for row, mask in enumerate(masks) if mask is None]:
             x1, y1, x2, y2 = objects["box"][row].tolist()
-            masks[row], ignored[row] = [[x1, y1, x2, y1, x2, y2, x1, y2]], True
+            masks[row] = [[x1, y1, x2, y1, x2, y2, x1, y2]]
+            ignored[row] = True
     return hotcoco.COCO.from_arrays(
         [{"id": i, "width": w, "height": h} for i, (w, h) in zip(ids.tolist(), split.sizes.tolist(), strict=True)],
         [{"id": label + 1, "name": name} for label, name in enumerate(split.classes)],

@@ -61,7 +61,8 @@ def _picture(split: Split, analysis: Analysis, image: int) -> dict[str, Any]:
     jpeg = cv2.imencode(".jpg", cv2.cvtColor(resize(pixels, size), cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 80])[
         1
     ]
-    shown, objects = analysis.shown, split.objects
+    shown = analysis.shown
+    objects = split.objects
     marks = [
         (
             "hit" if analysis.matches.objects[row] >= 0 else "false",

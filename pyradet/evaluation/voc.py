@@ -23,7 +23,8 @@ class VocMAP:
     """Both of VOC's averages. `mAP` and the per-class figures use all points, or VOC2007's eleven."""
 
     def __init__(self, *, iou: float = 0.5, eleven_point: bool = False) -> None:
-        self.iou, self.eleven_point = iou, eleven_point
+        self.iou = iou
+        self.eleven_point = eleven_point
 
     def __call__(self, split: Split, detections: Detections) -> dict[str, Figures]:
         curves = class_curves(split, detections, match(split, detections, self.iou))

@@ -51,7 +51,8 @@ def measure(runtimes: dict[str, Runtime], card: Card, split: Split) -> None:
 def export(path: Path, out: Path, *, data: str | None = None, int8: bool = False) -> None:
     check_writable(out.parent)
     checkpoint = Checkpoint.read(path)
-    model, card = checkpoint.build(path), checkpoint.card
+    model = checkpoint.build(path)
+    card = checkpoint.card
     reference = Predictor(TorchRuntime(model, "cpu"), card)
     inputs = probes(min(card.long_side, 512))
     dataset = None if data is None else open_dataset(data, splits=("train", "val"), record=checkpoint.data)

@@ -18,7 +18,8 @@ def _quantised(graph: onnx.GraphProto) -> set[str]:
     The last layer of each head, and all the decoding after it, stay in float32: they cost little, and rounding a
     coordinate or a score there costs accuracy directly.
     """
-    readers, makers = defaultdict(list), {name: node for node in graph.node for name in node.output}
+    readers = defaultdict(list)
+    makers = {name: node for node in graph.node for name in node.output}
     for node in graph.node:
         for name in node.input:
             readers[name].append(node)

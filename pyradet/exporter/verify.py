@@ -9,7 +9,9 @@ from detectron2.structures import Instances
 
 from ..data.synthetic import draw_scene
 
-_SCORE, _PIXELS, _MASK = 2e-3, 0.5, 0.02
+_SCORE = 2e-3
+_PIXELS = 0.5
+_MASK = 0.02
 _FLIPS = 0.05  # rounding may tip a near tie between two peaks, or between two boxes in NMS
 
 
@@ -33,7 +35,8 @@ def as_input(pixels: np.ndarray) -> dict[str, Any]:
 
 def probes(side: int) -> list[dict[str, Any]]:
     """Generated images: two of one size, which share a batch, and others of odd sizes."""
-    rng, side = np.random.default_rng(0), max(side, 96)
+    rng = np.random.default_rng(0)
+    side = max(side, 96)
     sizes = [(side, side * 3 // 4)] * 2 + [(side * 5 // 8 + 1, side - 3), (67, 45)]
     return [as_input(draw_scene(rng, *size)[0]) for size in sizes]
 

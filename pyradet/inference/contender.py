@@ -18,7 +18,8 @@ from .predictor import load
 def untrained(config: str, overrides: Sequence[str] = ()) -> Checkpoint:
     """A config's model with random weights, and a threshold that keeps every detection."""
     cfg = load_config(config, overrides)
-    description, ids = registry.describe(resolve(cfg.model)), list(range(cfg.dataset.num_classes))
+    description = registry.describe(resolve(cfg.model))
+    ids = list(range(cfg.dataset.num_classes))
     card = Card(classes=list(map(str, ids)), category_ids=ids, threshold=0.0, **resolve(cfg.image_size))
     torch.manual_seed(0)
     return Checkpoint(card=card, config=description, model=registry.build(description).state_dict())

@@ -28,7 +28,8 @@ def open_model(path: Path, *, device: str, runtime: str, max_detections: int | N
         raise UserError(f"There is no runtime {runtime!r}. Choose from {', '.join(RUNTIMES)}.")
     if device.partition(":")[0] not in ("auto", "cpu", "cuda"):
         raise UserError(f"There is no device {device!r}. Choose auto, cpu, cuda or cuda:N.")
-    is_onnx, on_gpu = path.suffix.lower() == ".onnx", device.startswith("cuda")
+    is_onnx = path.suffix.lower() == ".onnx"
+    on_gpu = device.startswith("cuda")
     if on_gpu and not torch.cuda.is_available():
         raise UserError(f"The device {device} was asked for, and PyTorch finds no GPU. Use the device cpu.")
     if on_gpu and (is_onnx or runtime not in ("auto", *_PYTORCH)):

@@ -49,8 +49,12 @@ class Predictor:
     """
 
     def __init__(self, runtime: Runtime, card: Card, batch_size: int = 1, flip: bool = False) -> None:
-        self.runtime, self.card, self.batch_size, self.flip = runtime, card, batch_size, flip
-        self.classes, self.threshold = card.classes, card.threshold
+        self.runtime = runtime
+        self.card = card
+        self.batch_size = batch_size
+        self.flip = flip
+        self.classes = card.classes
+        self.threshold = card.threshold
         self._warned = False
 
     @overload

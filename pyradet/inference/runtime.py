@@ -41,7 +41,8 @@ class TorchRuntime(Runtime):
         self.model = copy.deepcopy(model).eval().requires_grad_(False)
         fold_norms(self.model)
         self.model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.takes_batches, self.max_detections = model.takes_batches, model.max_detections
+        self.takes_batches = model.takes_batches
+        self.max_detections = model.max_detections
         self.on_gpu = self.model.device.type == "cuda"
         self.cuda_graphs = compiled and self.on_gpu
         if compiled:
@@ -60,7 +61,9 @@ class GraphRuntime(Runtime):
     """A runtime for the ONNX file. Its input size is free, so a new size compiles nothing."""
 
     def __init__(self, header: Header) -> None:
-        self.header, self.takes_batches, self.max_detections = header, header.takes_batches, header.max_detections
+        self.header = header
+        self.takes_batches = header.takes_batches
+        self.max_detections = header.max_detections
 
     def run(self, images: np.ndarray) -> Sequence[np.ndarray]:
         raise NotImplementedError

@@ -13,7 +13,8 @@ import openvino.opset13 as ops
 from openvino import Model
 
 _LEAST_PAIRS = 128 * 128  # of channels; with fewer, the transforms cost more than they save
-_SIDE, _BORDERED = 4, 6  # of a tile
+_SIDE = 4  # of a tile
+_BORDERED = 6
 
 
 def _evaluate(terms: int) -> np.ndarray:
@@ -37,7 +38,9 @@ class _Tiling:
     """Where each tile's pixels lie in a padded map, and where each output pixel lies among the tiles' results."""
 
     def __init__(self, x: Any) -> None:
-        m, n, shape = _SIDE, _BORDERED, ops.shape_of(x)
+        m = _SIDE
+        n = _BORDERED
+        shape = ops.shape_of(x)
         batch, height, width = (ops.gather(shape, [axis], 0) for axis in range(3))
         down, across = (ops.divide(ops.add(side, m - 1), m) for side in (height, width))
         tall, wide = (ops.add(ops.multiply(count, m), 2) for count in (down, across))
@@ -46,10 +49,12 @@ class _Tiling:
         def along(count: Any, *form: int) -> Any:
             return ops.reshape(ops.range(0, ops.squeeze(count, 0), 1, "i64"), list(form), False)
 
-        images, (ys, xs) = along(batch, -1, 1, 1), np.indices((n, n)).reshape(2, -1, 1, 1, 1)
+        images = along(batch, -1, 1, 1)
+        (ys, xs) = np.indices((n, n)).reshape(2, -1, 1, 1, 1)
         rows = ops.add(ops.multiply(images, tall), ops.add(ops.multiply(along(down, -1, 1), m), ys))
         self.read = ops.add(ops.multiply(rows, wide), ops.add(ops.multiply(along(across, -1), m), xs))
-        y, x = along(height, -1, 1), along(width, -1)
+        y = along(height, -1, 1)
+        x = along(width, -1)
         place = ops.add(ops.multiply(ops.floor_mod(y, m), m), ops.floor_mod(x, m))
         tile_row = ops.add(ops.multiply(ops.add(ops.multiply(place, batch), images), down), ops.divide(y, m))
         self.write = ops.add(ops.multiply(tile_row, across), ops.divide(x, m))
@@ -57,7 +62,8 @@ class _Tiling:
 
 def _convolve(x: Any, kernels: Any) -> Any:
     """`x` and the result have their channels last. `kernels` is a constant (36, C, K)."""
-    (points, before, after), tiling = kernels.data.shape, _Tiling(x)
+    (points, before, after) = kernels.data.shape
+    tiling = _Tiling(x)
 
     def reshape(node: Any, *shape: int) -> Any:
         return ops.reshape(node, list(shape), False)

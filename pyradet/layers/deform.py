@@ -19,23 +19,31 @@ def _corners(
 ) -> tuple[Tensor, Tensor]:
     """The four pixels around each sample, as rows of the flattened input, and their weights: both (B·h·w, K, 4)."""
     batch, _, height, width = size
-    taps, device = kernel.numel(), offset.device
-    offset = offset.permute(0, 2, 3, 1).unflatten(3, (taps, 2))
+    taps = kernel.numel()
+    device = offset.device
+    offset = offset.permute(0, 2, 3, 1).unflatten(3, (taps, 2))  # (B, h, w, K, 2)
     tap = torch.arange(taps, device=device)
-    rows, weights = [], []
+
+    # Along y and then x: the two pixels on either side of each sample, and their shares. Each is (B, h, w, K).
+    pixels = []
+    shares = []
     for axis, (extent, tap_along) in enumerate(((height, tap // kernel[1]), (width, tap % kernel[1]))):
-        start = torch.arange(offset.shape[1 + axis], device=device) * stride[axis] - padding[axis]
+        start = torch.arange(offset.shape[1 + axis], device=device) * stride[axis] - padding[axis]  # (h,) or (w,)
         position = (start[:, None] + tap_along * dilation[axis]).unsqueeze(1 - axis) + offset[..., axis]
         # A diverged offset must reach the loss as NaN, through `share`, and never become an index.
         low = position.detach().floor()
         share = position - low
         low = low.nan_to_num().clamp(-2, extent).long()
-        rows.append([(low + step).clamp(0, extent - 1) for step in (0, 1)])
-        weights.append([(1 - share) * ((low >= 0) & (low < extent)), share * ((low >= -1) & (low < extent - 1))])
-    first = (torch.arange(batch, device=device) * height).view(-1, 1, 1, 1)
-    mask = mask.permute(0, 2, 3, 1)
-    index = torch.stack([line + x for line in [(first + y) * width for y in rows[0]] for x in rows[1]], -1)
-    weight = torch.stack([along * x for along in [mask * y for y in weights[0]] for x in weights[1]], -1)
+        low_is_inside = (low >= 0) & (low < extent)
+        high_is_inside = (low >= -1) & (low < extent - 1)
+        pixels.append([(low + step).clamp(0, extent - 1) for step in (0, 1)])
+        shares.append([(1 - share) * low_is_inside, share * high_is_inside])
+
+    first_line = (torch.arange(batch, device=device) * height).view(-1, 1, 1, 1)  # of each image
+    line_starts = [(first_line + y) * width for y in pixels[0]]
+    line_shares = [mask.permute(0, 2, 3, 1) * share for share in shares[0]]
+    index = torch.stack([line + x for line in line_starts for x in pixels[1]], -1)  # (B, h, w, K, 4)
+    weight = torch.stack([line * share for line in line_shares for share in shares[1]], -1)
     return index.view(-1, taps, 4), weight.reshape(-1, taps, 4)
 
 
@@ -60,12 +68,12 @@ def deform_conv2d(
         return _Exported.apply(x, offset, mask, weight, bias, stride, padding, dilation)
     exact = torch.promote_types(x.dtype, torch.float32)  # half precision cannot address a fraction of a pixel
     index, shares = _corners(x.shape, offset.to(exact), mask.to(exact), weight.shape[2:], stride, padding, dilation)
-    pixels = x.permute(0, 2, 3, 1).reshape(-1, x.shape[1]).to(exact).contiguous()
-    matrix = weight.permute(0, 2, 3, 1).flatten(1)
+    pixels = x.permute(0, 2, 3, 1).reshape(-1, x.shape[1]).to(exact).contiguous()  # (B·H·W, C)
+    matrix = weight.permute(0, 2, 3, 1).flatten(1)  # (output channels, K·C)
 
     def convolve(index: Tensor, shares: Tensor) -> Tensor:
         columns = F.embedding_bag(index.flatten(0, 1), pixels, per_sample_weights=shares.flatten(0, 1), mode="sum")
-        columns = columns.view(len(index), -1).to(matrix.dtype)
+        columns = columns.view(len(index), -1).to(matrix.dtype)  # (rows, K·C)
         if x.is_cuda:
             return F.linear(columns, matrix, bias)
         # The same product as a 1×1 convolution goes to oneDNN, which on AMD processors is faster than MKL.

@@ -15,13 +15,17 @@ class _TapByTap(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, stride: tuple[int, int], padding: tuple[int, int]) -> Tensor:
         ctx.save_for_backward(x, weight)
-        ctx.stride, ctx.padding = stride, padding
+        ctx.stride = stride
+        ctx.padding = padding
         return F.conv2d(x, weight.to(x.dtype), None, stride, padding, groups=len(weight))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
-        (x, weight), (down, across), (top, left) = ctx.saved_tensors, ctx.stride, ctx.padding
-        x, grad = x.to(weight.dtype), grad.to(weight.dtype)  # with a stride, the input's gradient is slow in bfloat16
+        (x, weight) = ctx.saved_tensors
+        (down, across) = ctx.stride
+        (top, left) = ctx.padding
+        x = x.to(weight.dtype)  # with a stride, the input's gradient is slow in bfloat16
+        grad = grad.to(weight.dtype)
         options = (ctx.stride, ctx.padding, (1, 1), False, (0, 0), len(weight), (True, False, False))
         for_x = torch.ops.aten.convolution_backward(grad, x, weight, None, *options)[0]
         padded = F.pad(x.permute(0, 2, 3, 1), (0, 0, left, left, top, top))

@@ -60,7 +60,9 @@ class Detector(nn.Module):
         input_format: str,
     ) -> None:
         super().__init__()
-        self.backbone, self.max_detections, self.input_format = backbone, max_detections, input_format
+        self.backbone = backbone
+        self.max_detections = max_detections
+        self.input_format = input_format
         self.register_buffer("pixel_mean", torch.tensor(list(pixel_mean)).float().view(3, 1, 1), persistent=False)
         self.register_buffer("pixel_std", torch.tensor(list(pixel_std)).float().view(3, 1, 1), persistent=False)
 

@@ -62,9 +62,14 @@ def _scaled_block(depth: int, width: int) -> Callable[..., nn.Module]:
 def use_imagenet_resnet(cfg: Any, *, depth: int, norm: str, freeze_at: int, out_features: list[str]) -> None:
     """Set a YAML config's trunk and preprocessing to what torchvision's weights expect."""
     options = cfg.MODEL.RESNETS
-    options.DEPTH, options.NORM, options.OUT_FEATURES, options.STRIDE_IN_1X1 = depth, norm, out_features, False
+    options.DEPTH = depth
+    options.NORM = norm
+    options.OUT_FEATURES = out_features
+    options.STRIDE_IN_1X1 = False
     cfg.MODEL.BACKBONE.FREEZE_AT = freeze_at
-    cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD, cfg.INPUT.FORMAT = list(IMAGENET_MEAN), list(IMAGENET_STD), "RGB"
+    cfg.MODEL.PIXEL_MEAN = list(IMAGENET_MEAN)
+    cfg.MODEL.PIXEL_STD = list(IMAGENET_STD)
+    cfg.INPUT.FORMAT = "RGB"
 
 
 def resnet_from_yacs(cfg: Any) -> ResNet:

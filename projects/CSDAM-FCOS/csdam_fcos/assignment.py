@@ -28,28 +28,48 @@ class Assignment(NamedTuple):
 def assign(
     objects: Objects, batch: int, shapes: Sequence[Sequence[int]], strides: Sequence[int], limits: Sequence[float]
 ) -> Assignment:
-    """`shapes` are the levels' heights and widths. `limits` part the levels by a location's largest distance."""
-    boxes, device = objects.boxes, objects.boxes.device
-    count, steps = len(boxes), torch.arange(-1, 2, device=device)
-    around, centres = torch.cartesian_prod(steps, steps), (boxes[:, None, :2] + boxes[:, None, 2:]) / 2
-    locations, distances, eligible, first = [], [], [], 0
+    """Pair each object with its candidate locations, and say which of them learn it.
+
+    Args:
+        batch: the number of images.
+        shapes: the levels' heights and widths.
+        limits: these part the levels, by a location's largest distance to its box's sides.
+    """
+    boxes = objects.boxes  # (N, 4)
+    device = boxes.device
+    count = len(boxes)
+    steps = torch.arange(-1, 2, device=device)
+    around = torch.cartesian_prod(steps, steps)  # (9, 2)
+    centres = (boxes[:, None, :2] + boxes[:, None, 2:]) / 2  # (N, 1, 2)
+
+    locations = []
+    distances = []
+    eligible = []
+    first = 0  # the number of this level's first location, and in the end L
     for (height, width), stride, low, high in zip(shapes, strides, (0, *limits), (*limits, math.inf), strict=True):
-        cells = (centres / stride).floor().long() + around
-        points = (cells + 0.5) * stride
-        sides = torch.cat([points - boxes[:, None, :2], boxes[:, None, 2:] - points], 2)
-        on_map = (cells >= 0).all(2) & (cells[..., 0] < width) & (cells[..., 1] < height)
+        cells = (centres / stride).floor().long() + around  # (N, 9, 2)
+        points = (cells + 0.5) * stride  # (N, 9, 2), in pixels
+        sides = torch.cat([points - boxes[:, None, :2], boxes[:, None, 2:] - points], 2)  # (N, 9, 4)
+
+        on_map = (cells >= 0).all(2) & (cells[..., 0] < width) & (cells[..., 1] < height)  # (N, 9)
         central = ((points - centres).abs() < _RADIUS * stride).all(2)
-        eligible.append(on_map & central & (sides.amin(2) > 0) & (sides.amax(2) >= low) & (sides.amax(2) <= high))
+        inside = sides.amin(2) > 0
+        suits_level = (sides.amax(2) >= low) & (sides.amax(2) <= high)
+        eligible.append(on_map & central & inside & suits_level)
         locations.append((first + cells[..., 1] * width + cells[..., 0]) * on_map)
         distances.append(sides / stride)
         first += height * width
-    where, allowed = objects.images[:, None] * first + torch.cat(locations, 1), torch.cat(eligible, 1)
+    where = objects.images[:, None] * first + torch.cat(locations, 1)  # (N, 9 · levels)
+    allowed = torch.cat(eligible, 1)  # (N, 9 · levels)
 
     # The smallest box takes a contested location, and the earlier of two equal ones.
-    ranks = (boxes[:, 2:] - boxes[:, :2]).prod(1).argsort(stable=True).argsort()[:, None]
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
+    ranks = areas.argsort(stable=True).argsort()[:, None]  # (N, 1)
     bids = torch.where(allowed, ranks, count)
-    best = torch.full((batch * first,), count, device=device).scatter_reduce(0, where.flatten(), bids.flatten(), "amin")
-    positive = (allowed & (best[where] == ranks)).flatten()
-    owners = torch.arange(count, device=device).repeat_interleave(where.shape[1])
-    targets = torch.where(positive[:, None], torch.cat(distances, 1).flatten(0, 1), 1.0)
+    best = torch.full((batch * first,), count, device=device)  # each location's lowest bid
+    best = best.scatter_reduce(0, where.flatten(), bids.flatten(), "amin")
+    positive = (allowed & (best[where] == ranks)).flatten()  # (P,)
+
+    owners = torch.arange(count, device=device).repeat_interleave(where.shape[1])  # (P,)
+    targets = torch.where(positive[:, None], torch.cat(distances, 1).flatten(0, 1), 1.0)  # (P, 4)
     return Assignment(where.flatten(), owners, targets, positive)

@@ -30,7 +30,8 @@ class Context(nn.Module):
     def __init__(self, channels: int, rates: Sequence[Sequence[int]] = ((1, 2, 3), (1, 2, 5))) -> None:
         super().__init__()
         width = channels // 4
-        self.reduce, self.expand = _conv(channels, width, 1), _conv(width, channels, 1, relu=False)
+        self.reduce = _conv(channels, width, 1)
+        self.expand = _conv(width, channels, 1, relu=False)
         self.groups = nn.ModuleList(nn.Sequential(*(_conv(width, width, dilation=d) for d in group)) for group in rates)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -44,11 +45,13 @@ class SelfCalibration(nn.Module):
 
     def __init__(self, channels: int, pooling: int = 4) -> None:
         super().__init__()
-        self.pooling, self.half_width = pooling, channels // 2
+        self.pooling = pooling
+        self.half_width = channels // 2
         self.f1, self.f2, self.f3, self.f4 = (_conv(self.half_width, self.half_width, relu=False) for _ in range(4))
 
     def forward(self, x: Tensor) -> Tensor:
-        x1, x2 = x[:, : self.half_width], x[:, self.half_width :]
+        x1 = x[:, : self.half_width]
+        x2 = x[:, self.half_width :]
         # Repeating the last row and column completes the last window, however small the map.
         pooled = F.avg_pool2d(F.pad(x1, (0, self.pooling - 1) * 2, mode="replicate"), self.pooling)
         latent = F.interpolate(self.f2(pooled), size=x.shape[2:], mode="bilinear", align_corners=False)
@@ -61,10 +64,12 @@ class MultiKernel(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.small, self.large = (_conv(channels, channels, size, groups=channels // 8) for size in (3, 5))
-        self.squeeze, self.excite = nn.Conv2d(channels, channels // 8, 1), nn.Conv2d(channels // 8, channels, 1)
+        self.squeeze = nn.Conv2d(channels, channels // 8, 1)
+        self.excite = nn.Conv2d(channels // 8, channels, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        small, large = self.small(x), self.large(x)
+        small = self.small(x)
+        large = self.large(x)
         # A softmax across two branches is the sigmoid of the difference of their logits.
         share = self.excite(F.relu(self.squeeze((small + large).mean((2, 3), keepdim=True)))).sigmoid()
         return large + share * (small - large)
@@ -76,7 +81,9 @@ class CSDAM(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.context, self.spatial, self.channel = Context(channels), SelfCalibration(channels), MultiKernel(channels)
+        self.context = Context(channels)
+        self.spatial = SelfCalibration(channels)
+        self.channel = MultiKernel(channels)
         self.gain = nn.Parameter(torch.zeros(channels))
 
     def forward(self, x: Tensor) -> Tensor:

@@ -41,7 +41,8 @@ def fcos_losses(levels: list[Level], assignment: Assignment, classes: Tensor) ->
     if comm.get_world_size() > 1:
         dist.all_reduce(totals)
         totals = totals / comm.get_world_size()
-    positives, weight = totals[0].clamp(min=1), totals[1].clamp(min=1e-6)
+    positives = totals[0].clamp(min=1)
+    weight = totals[1].clamp(min=1e-6)
 
     # Every logit is scored as a negative; the few positives then trade that term for their own.
     chosen = logits.flatten().index_select(0, where * logits.shape[1] + classes[assignment.objects])

@@ -21,7 +21,8 @@ class _DeformableOutputs(Backbone):
 
     def __init__(self, trunk: Backbone, features: Sequence[str], channels: int) -> None:
         super().__init__()
-        self.trunk, self.channels = trunk, channels
+        self.trunk = trunk
+        self.channels = channels
         self.convs = nn.ModuleDict()
         for name in features:
             options: dict[str, Any] = {"padding": 1, "bias": False, "norm": group_norm(channels), "activation": F.relu_}

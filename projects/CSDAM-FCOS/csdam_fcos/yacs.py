@@ -12,7 +12,8 @@ from .neck import CSDAMFPN
 def add_csdam_fcos_config(cfg: CfgNode) -> None:
     """Add `MODEL.CSDAM_FCOS`, and make CSDAM-FCOS R50 the model. Call it before merging a file."""
     cfg.MODEL.CSDAM_FCOS = CfgNode({"NUM_CLASSES": 80, "CSDAM": True, "DEFORMABLE": "stages"})
-    cfg.MODEL.META_ARCHITECTURE, cfg.MODEL.BACKBONE.NAME = "CSDAMFCOS", "build_csdam_fpn_backbone"
+    cfg.MODEL.META_ARCHITECTURE = "CSDAMFCOS"
+    cfg.MODEL.BACKBONE.NAME = "build_csdam_fpn_backbone"
     cfg.MODEL.FPN.IN_FEATURES = ["res3", "res4", "res5"]
     use_imagenet_resnet(cfg, depth=50, norm="FrozenBN", freeze_at=2, out_features=["res3", "res4", "res5"])
 

@@ -28,6 +28,7 @@ def _trim(scores: Tensor, *others: Tensor) -> list[Tensor]:
 def propose(rpn: RPN, features: dict[str, Tensor], size: Size, *, at_least: int) -> tuple[Tensor, Tensor]:
     """Proposals (R, 4), and whether each is real (R,). The RPN's limits rise to `at_least`."""
     maps = [features[name] for name in rpn.in_features]
+    # The best anchors of each level, corrected.
     found = []
     for level, (anchors, logits, deltas) in enumerate(
         zip(rpn.anchor_generator(maps), *rpn.rpn_head(maps), strict=True)
@@ -37,6 +38,7 @@ def propose(rpn: RPN, features: dict[str, Tensor], size: Size, *, at_least: int)
             deltas.permute(0, 2, 3, 1).reshape(-1, 4)[best], anchors.tensor[best]
         )
         found.append((boxes, logits, torch.full_like(best, level)))
+    # Suppression is within each level.
     boxes, logits, levels = (torch.cat(parts)[None] for parts in zip(*found, strict=True))
     boxes = clip(boxes, size)
     large = (boxes[..., 2:] - boxes[..., :2]).amin(2) > rpn.min_box_size
@@ -52,10 +54,12 @@ def classify(
     heads: StandardROIHeads, features: dict[str, Tensor], proposals: Tensor, real: Tensor, size: Size, k: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Boxes (K, 4), scores (K,) and classes (K,)."""
-    predictor, classes = heads.box_predictor, heads.num_classes
+    predictor = heads.box_predictor
+    classes = heads.num_classes
     pooled = heads.box_pooler([features[name] for name in heads.box_in_features], [Boxes(proposals)])
-    logits, deltas = predictor(heads.box_head(pooled))
-    scores = logits.float().softmax(1)[:, :-1] * real[:, None]
+    logits, deltas = predictor(heads.box_head(pooled))  # (R, C + 1), and (R, 4C) or (R, 4)
+    scores = logits.float().softmax(1)[:, :-1] * real[:, None]  # (R, C), without the background
+    # A pair is a proposal and a class, numbered proposal × C + class.
     scores, pairs = _trim(*top_k((scores * (scores > predictor.test_score_thresh)).reshape(1, -1), 20 * max(k, 1000)))
     rows = torch.div(pairs, classes, rounding_mode="trunc")
     per_class = predictor.bbox_pred.out_features > 4
@@ -74,5 +78,6 @@ def segment(heads: StandardROIHeads, features: dict[str, Tensor], boxes: Tensor,
         heads.mask_pooler([features[name] for name in heads.mask_in_features], [Boxes(boxes)])
     )
     planes = heads.mask_head.predictor.out_channels
+    # Each box's own class's plane, among all the boxes' planes. A head with one plane serves every class.
     own = torch.arange(boxes.shape[0], device=boxes.device) * planes + classes * int(planes > 1)
     return logits.flatten(0, 1)[own].float().sigmoid()

@@ -38,7 +38,9 @@ class MaskRCNN(Detector):
         input_format: str,
     ) -> None:
         super().__init__(backbone, max_detections, pixel_mean, pixel_std, input_format)
-        self.proposal_generator, self.roi_heads, self.pad_to = proposal_generator, roi_heads, pad_to
+        self.proposal_generator = proposal_generator
+        self.roi_heads = roi_heads
+        self.pad_to = pad_to
 
     def padded(self, side: Any) -> Any:
         return super().padded(side.clamp(min=self.pad_to) if isinstance(side, Tensor) else max(side, self.pad_to))

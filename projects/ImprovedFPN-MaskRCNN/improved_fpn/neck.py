@@ -23,7 +23,8 @@ class _Merge(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.gate, self.conv = nn.Parameter(torch.zeros(channels)), _identity(channels, 3)
+        self.gate = nn.Parameter(torch.zeros(channels))
+        self.conv = _identity(channels, 3)
 
     def forward(self, own: Tensor, other: Tensor) -> Tensor:
         return self.conv(own + self.gate.view(-1, 1, 1).to(other.dtype) * other)
@@ -51,7 +52,8 @@ class ImprovedFPN(FPN):
         rpn_sigmoid: bool = False,
     ) -> None:
         super().__init__(bottom_up, in_features, out_channels, norm, top_block, fuse_type)
-        self.rpn_sigmoid, steps = rpn_sigmoid, range(len(in_features) - 1)
+        self.rpn_sigmoid = rpn_sigmoid
+        steps = range(len(in_features) - 1)
         self.downsample = nn.ModuleList(nn.Conv2d(out_channels, out_channels, 3, stride=2, padding=1) for _ in steps)
         self.upward = nn.ModuleList(_Merge(out_channels) for _ in steps)
         self.turn = _identity(out_channels, 1)
@@ -65,8 +67,10 @@ class ImprovedFPN(FPN):
         outputs = super().forward(x)
         names = list(outputs)
         levels = [outputs[name] for name in names[: len(self.in_features)]]
+        # Bottom-up: P becomes N.
         for below, (downsample, merge) in enumerate(zip(self.downsample, self.upward, strict=True)):
             levels[below + 1] = merge(levels[below + 1], downsample(levels[below]))
+        # Top-down: N becomes M.
         levels[-1] = self.turn(levels[-1])
         for below in reversed(range(len(self.downward))):
             levels[below] = self.downward[below](levels[below], F.interpolate(levels[below + 1], scale_factor=2.0))

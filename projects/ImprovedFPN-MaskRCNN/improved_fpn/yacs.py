@@ -16,7 +16,8 @@ def add_improved_fpn_config(cfg: CfgNode) -> None:
 @BACKBONE_REGISTRY.register()
 def build_improved_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> ImprovedFPN:
     """Stands in for `build_resnet_fpn_backbone`, or in a RetinaNet for `build_retinanet_resnet_fpn_backbone`."""
-    trunk, options = build_resnet_backbone(cfg, input_shape), cfg.MODEL.FPN
+    trunk = build_resnet_backbone(cfg, input_shape)
+    options = cfg.MODEL.FPN
     top_block = LastLevelMaxPool()
     if cfg.MODEL.META_ARCHITECTURE == "RetinaNet":
         top_block = LastLevelP6P7(trunk.output_shape()["res5"].channels, options.OUT_CHANNELS)

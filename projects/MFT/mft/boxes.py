@@ -34,7 +34,8 @@ class _Branch(nn.Module):
 
     def __init__(self, in_channels: int, hidden: int) -> None:
         super().__init__()
-        self.hidden, self.out = nn.Conv2d(in_channels, hidden, 3, padding=1), nn.Conv2d(hidden, 2, 1)
+        self.hidden = nn.Conv2d(in_channels, hidden, 3, padding=1)
+        self.out = nn.Conv2d(hidden, 2, 1)
         nn.init.normal_(self.out.weight, std=0.001)
         nn.init.zeros_(self.out.get_parameter("bias"))
 

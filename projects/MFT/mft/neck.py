@@ -55,7 +55,8 @@ class DeconvNeck(Backbone):
         norm: str = "BN",
     ) -> None:
         super().__init__()
-        self.bottom_up, self.channels = bottom_up, list(channels)
+        self.bottom_up = bottom_up
+        self.channels = list(channels)
         shapes = bottom_up.output_shape()
         by_stride = {shape.stride: name for name, shape in shapes.items()}
         self.top, *self.sources = (by_stride[stride] for stride in (32, 16, 8, 4))
@@ -73,7 +74,8 @@ class DeconvNeck(Backbone):
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         trunk = self.bottom_up(images)
-        x, outputs = trunk[self.top], {}
+        x = trunk[self.top]
+        outputs = {}
         for level, name in enumerate(FEATURES):
             x = self.stages[level](x)
             if self.ecf is not None:

@@ -25,15 +25,16 @@ def gaussian_radius(sizes: Tensor) -> Tensor:
 def draw_heatmap(shape: torch.Size, planes: Tensor, cells: Tensor, sizes: Tensor) -> Tensor:
     """The target (B, C, H, W). `planes` (N,) is each object's image × C + class, and `cells` (N, 2) its x and y."""
     batch, classes, height, width = shape
-    radius = gaussian_radius(sizes)[:, None]
+    radius = gaussian_radius(sizes)[:, None]  # (N, 1)
+    # A Gaussian is the product of one profile across and one down, with σ = (2r + 1) / 6.
     profiles = []
     for axis, length in enumerate((width, height)):
-        distance = torch.arange(length, device=cells.device) - cells[:, axis, None]
+        distance = torch.arange(length, device=cells.device) - cells[:, axis, None]  # (N, W) or (N, H)
         profiles.append(torch.exp(-18 * (distance / (2 * radius + 1)) ** 2) * (distance.abs() <= radius))
     heatmap = sizes.new_zeros(batch * classes, height * width)
     step = max(1, _VALUES_AT_ONCE // (height * width))
     for plane, across, down in zip(*(values.split(step) for values in (planes, *profiles)), strict=True):
-        bumps = (down[:, :, None] * across[:, None]).flatten(1)
+        bumps = (down[:, :, None] * across[:, None]).flatten(1)  # (objects, H · W)
         heatmap.scatter_reduce_(0, plane[:, None].expand_as(bumps), bumps, "amax")
     return heatmap.view(shape)
 
@@ -44,10 +45,11 @@ def heatmap_loss(logits: Tensor, images: Tensor, classes: Tensor, cells: Tensor,
     _, num_classes, height, width = logits.shape
     planes = images * num_classes + classes
     target = draw_heatmap(logits.shape, planes, cells, sizes)
+    # At a peak the target is 1, so this term is 0 there.
     negative = ((1 - target) ** 4 * logits.sigmoid().square() * F.softplus(logits)).sum()
     # Objects of one class in one cell make one peak.
     keys, order = ((planes * height + cells[:, 1]) * width + cells[:, 0]).sort()
     first = keys.diff(prepend=keys.new_full((1,), -1)) > 0
-    peaks = logits[images, classes, cells[:, 1], cells[:, 0]][order]
+    peaks = logits[images, classes, cells[:, 1], cells[:, 0]][order]  # (N,)
     positive = (first * (-peaks).sigmoid().square() * F.softplus(-peaks)).sum()
     return (negative + positive) / first.sum().clamp(min=1)

@@ -14,7 +14,8 @@ def add_mft_config(cfg: CfgNode) -> None:
     cfg.MODEL.MFT = CfgNode(
         {"NUM_CLASSES": 80, "ECF": True, "DEFORMABLE": True, "MSH_SCALES": 3, "MRFH": True, "LEARNED_FUSION": True}
     )
-    cfg.MODEL.META_ARCHITECTURE, cfg.MODEL.BACKBONE.NAME = "MFT", "build_mft_backbone"
+    cfg.MODEL.META_ARCHITECTURE = "MFT"
+    cfg.MODEL.BACKBONE.NAME = "build_mft_backbone"
     use_imagenet_resnet(cfg, depth=18, norm="BN", freeze_at=0, out_features=["res2", "res3", "res4", "res5"])
 
 

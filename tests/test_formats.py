@@ -199,3 +199,10 @@ def test_labelling_tools_exports(case, shared, capsys):
         first = records[box["image"]]["annotations"][0]
         assert dataset.classes[first["category_id"]] == box["class"]
         assert first["bbox"] == pytest.approx(box["box"], abs=0.01)
+
+
+def test_vocs_own_numbered_lists_are_not_taken_for_labels(tmp_path):
+    image = ((64, 48), [("cat", (4, 4, 30, 30))])
+    root = voc(tmp_path, {"train": [("000005", *image)], "val": [("000007", (60, 48), image[1])]})
+    (root / "ImageSets/Main/cat_train.txt").write_text("000005  1\n")
+    assert not [message for message in messages(root, "warning") if "label files" in message]

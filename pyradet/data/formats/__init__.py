@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ...errors import UserError
 from ..accounting import account
-from ..folder import Folder
+from ..folder import Folder, path_parts
 from ..labels import Labels
 from . import coco, csv_boxes, cvat, darknet, labelme, voc, yolo, yolo_text
 from .common import Source
@@ -35,6 +35,8 @@ def find_source(path: str | Path) -> Source:
 def _unread(folder: Folder, splits: dict[str, Labels]) -> list[str]:
     """The label files, of any format, that no split has read."""
     read = {file for labels in splits.values() for file in labels.label_files}
+    # VOC's lists hold numbers, as YOLO's labels do.
+    read |= {file for file in folder.ending(".txt") if path_parts(file)[-3:-2] == ["imagesets"]}
     unread = []
     for reader in (*_READERS, yolo_text):
         unread += [file for file in folder.ending(reader.SUFFIX) if file not in read and reader.recognises(file)]

@@ -46,7 +46,9 @@ def parameter_groups(model: nn.Module, *, base_lr: float, trunk_factor: float = 
         in_trunk = parameter in pretrained
         decays = parameter.ndim > 1
         options = {"lr": base_lr * (trunk_factor if in_trunk else 1)} | ({} if decays else {"weight_decay": 0.0})
-        groups.setdefault((in_trunk, decays), {"params": [], **options})["params"].append(parameter)
+        groups.setdefault((in_trunk, decays), {"params": [], "in_trunk": in_trunk, **options})["params"].append(
+            parameter
+        )
     return [groups[key] for key in sorted(groups)]
 
 

@@ -2,7 +2,7 @@
 
 from .deform import DeformConv2d, deform_conv2d
 from .fold import fold_norms
-from .overlap import giou_loss
+from .overlap import giou_loss, paired_iou
 from .selection import cells_of, clip, keep_best, take, top_k, top_pairs
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "fold_norms",
     "giou_loss",
     "keep_best",
+    "paired_iou",
     "take",
     "top_k",
     "top_pairs",

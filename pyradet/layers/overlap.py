@@ -16,6 +16,11 @@ def _intersection_and_union(first: Tensor, second: Tensor) -> tuple[Tensor, Tens
     return common, _area(first[..., :2], first[..., 2:]) + _area(second[..., :2], second[..., 2:]) - common
 
 
+def paired_iou(first: Tensor, second: Tensor) -> Tensor:
+    common, union = _intersection_and_union(first, second)
+    return common / (union + _EPSILON)
+
+
 def giou_loss(first: Tensor, second: Tensor) -> Tensor:
     """1 − GIoU, (...). torchvision's picks the overlapping pairs with a boolean mask, and so waits for the GPU."""
     common, union = _intersection_and_union(first, second)

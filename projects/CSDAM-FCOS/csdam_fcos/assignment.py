@@ -26,7 +26,12 @@ class Assignment(NamedTuple):
 
 
 def assign(
-    objects: Objects, batch: int, shapes: Sequence[Sequence[int]], strides: Sequence[int], limits: Sequence[float]
+    objects: Objects,
+    batch: int,
+    shapes: Sequence[Sequence[int]],
+    strides: Sequence[int],
+    limits: Sequence[float],
+    spacings: Sequence[tuple[int, int]] | None = None,
 ) -> Assignment:
     """Pair each object with its candidate locations, and say which of them learn it.
 
@@ -34,6 +39,7 @@ def assign(
         batch: the number of images.
         shapes: the levels' heights and widths.
         limits: these part the levels, by a location's largest distance to its box's sides.
+        spacings: the pixels between each level's locations, across and down, if not its stride.
     """
     boxes = objects.boxes  # (N, 4)
     device = boxes.device
@@ -46,9 +52,12 @@ def assign(
     distances = []
     eligible = []
     first = 0  # the number of this level's first location, and in the end L
-    for (height, width), stride, low, high in zip(shapes, strides, (0, *limits), (*limits, math.inf), strict=True):
-        cells = (centres / stride).floor().long() + around  # (N, 9, 2)
-        points = (cells + 0.5) * stride  # (N, 9, 2), in pixels
+    bounds = (0, *limits, math.inf)
+    for level, ((height, width), stride) in enumerate(zip(shapes, strides, strict=True)):
+        low, high = bounds[level : level + 2]
+        spacing = stride if spacings is None else torch.tensor(spacings[level], device=device)
+        cells = ((centres + (spacing - stride) / 2) / spacing).floor().long() + around  # (N, 9, 2)
+        points = cells * spacing + stride / 2  # (N, 9, 2), in pixels
         sides = torch.cat([points - boxes[:, None, :2], boxes[:, None, 2:] - points], 2)  # (N, 9, 4)
 
         on_map = (cells >= 0).all(2) & (cells[..., 0] < width) & (cells[..., 1] < height)  # (N, 9)

@@ -16,7 +16,7 @@ from detectron2.structures import ImageList, Instances
 from torch import Tensor
 
 from pyradet.layers import cells_of, keep_best, top_pairs
-from pyradet.modeling import IMAGENET_MEAN, IMAGENET_STD, Detector, Objects, buildable
+from pyradet.modeling import IMAGENET_MEAN, IMAGENET_STD, Detector, Objects, SecondLook, buildable
 
 from .boxes import BoxHead
 from .coding import LinearBoxes, LogBoxes
@@ -39,9 +39,10 @@ class MFT(Detector):
         box_head: gives four raw values at any cell.
         boxes: how those values become boxes, and their loss. The paper's `LinearBoxes` by default.
         nms_threshold: removes duplicate peaks on large objects. The paper has no NMS.
+        second_look: corrects and scores each box again. The paper has none.
     """
 
-    class_layers = ("heatmap_head.logits.",)
+    class_layers = ("heatmap_head.logits.", "second_look.classes.")
     dense_layers = ("backbone", "heatmap_head")
     short_keys = {
         "num_classes": ("heatmap_head.num_classes",),
@@ -61,6 +62,7 @@ class MFT(Detector):
         box_head: BoxHead,
         boxes: LinearBoxes | LogBoxes | None = None,
         nms_threshold: float | None = None,
+        second_look: SecondLook | None = None,
         max_detections: int = 100,
         pixel_mean: Sequence[float] = IMAGENET_MEAN,
         pixel_std: Sequence[float] = IMAGENET_STD,
@@ -71,6 +73,7 @@ class MFT(Detector):
         self.box_head = box_head
         self.boxes = boxes or LinearBoxes()
         self.nms_threshold = nms_threshold
+        self.second_look = second_look
 
     @classmethod
     def from_config(cls, cfg: Any) -> dict[str, Any]:
@@ -118,28 +121,42 @@ class MFT(Detector):
         cells = _on_map(self.boxes.supervised(centres, sizes), logits)  # (N, S, 2)
         owners = objects.images.repeat_interleave(cells.shape[1])  # (N · S,)
         raw = self.box_head(features, owners, cells.flatten(0, 1)).view(*cells.shape[:2], 4)  # (N, S, 4)
-        return {
+        losses = {
             "loss_heatmap": heatmap_loss(logits, objects.images, objects.classes, _on_map(centres, logits), sizes),
             **self.boxes.losses(raw, cells, centres, sizes),
         }
+        if self.second_look is not None:
+            with torch.no_grad():
+                proposals, _, _ = self._best_peaks(logits, features, self.second_look.samples)
+            losses |= self.second_look.losses(features, proposals, objects)
+        return losses
 
-    def detect(self, images: Tensor, size: tuple[Any, Any]) -> tuple[Tensor, ...]:
-        logits, features = self.heatmap_head(self.backbone(images))  # (B, C, H, W)
-
+    def _best_peaks(self, logits: Tensor, features: dict[str, Tensor], count: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Boxes (B, K, 4) in pixels, scores (B, K) and classes (B, K), at the heatmap's `count` highest peaks."""
         # The sigmoid is monotonic, so only the chosen peaks need it.
         is_peak = logits >= F.max_pool2d(logits, 3, 1, 1)
         peaks = torch.where(is_peak, logits, _NOT_A_PEAK).flatten(2)  # (B, C, H · W)
-        count = self.max_detections * (1 if self.nms_threshold is None else 2)  # NMS needs some to spare
         values, locations, classes = top_pairs(peaks, count)  # each (B, K)
         scores = values.float().sigmoid() * (values > _NOT_A_PEAK / 10)
 
         cells = cells_of(locations, logits.shape[3])  # (B, K, 2)
         owners = torch.arange(cells.shape[0], device=cells.device)[:, None].expand_as(locations)  # (B, K)
         raw = self.box_head(features, owners.flatten(), cells.flatten(0, 1))  # (B · K, 4)
-        boxes = self.boxes.decode(raw.view(cells.shape[0], -1, 4), cells) * STRIDE  # (B, K, 4)
-        if self.nms_threshold is None:
+        boxes = self.boxes.decode(raw.view(cells.shape[0], -1, 4), cells) * STRIDE
+        return boxes, scores, classes
+
+    def detect(self, images: Tensor, size: tuple[Any, Any]) -> tuple[Tensor, ...]:
+        logits, features = self.heatmap_head(self.backbone(images))  # (B, C, H, W)
+        if self.second_look is not None:
+            boxes, scores, classes = self._best_peaks(logits, features, self.max_detections)
+            boxes, scores = self.second_look(features, boxes, scores, classes)
+        else:  # NMS needs some peaks to spare
+            count = self.max_detections * (1 if self.nms_threshold is None else 2)
+            boxes, scores, classes = self._best_peaks(logits, features, count)
+        if self.nms_threshold is None and self.second_look is None:
             return boxes, scores, classes
-        return keep_best(boxes, scores, classes, threshold=self.nms_threshold, k=self.max_detections)
+        threshold = 1.0 if self.nms_threshold is None else self.nms_threshold  # at 1, this only sorts
+        return keep_best(boxes, scores, classes, threshold=threshold, k=self.max_detections)
 
 
 def _widths(shapes: dict[str, ShapeSpec]) -> list[int]:

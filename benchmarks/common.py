@@ -8,6 +8,7 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from pyradet.checkpoint.adapters.classifiers import resnet_in
 from pyradet.checkpoint.format import Checkpoint
 from pyradet.checkpoint.onnx_file import to_onnx
 from pyradet.checkpoint.sources import resolve
@@ -16,8 +17,6 @@ from pyradet.data.images import read_image, resize
 from pyradet.exporter.quantize import quantize
 from pyradet.files import write_bytes
 from pyradet.inference.contender import untrained
-from pyradet.modeling.detector import trunk_of
-from pyradet.modeling.resnet import from_torchvision
 
 
 def arguments(description: str | None, rows: Sequence[str] = (), *, data: bool = True) -> argparse.Namespace:
@@ -47,8 +46,7 @@ def save_model(path: Path, config: str, *overrides: str, depth: int | None = Non
     """Random weights, but for a ResNet of `depth`: with frozen norms, a random one's activations explode."""
     checkpoint = untrained(config, overrides)
     if depth is not None:
-        prefix, _ = trunk_of(checkpoint.build(config))
-        trunk = {prefix + name: tensor for name, tensor in from_torchvision(imagenet(depth)).items()}
+        trunk = resnet_in(checkpoint.build(config), imagenet(depth))
         checkpoint.model.update({name: tensor for name, tensor in trunk.items() if name in checkpoint.model})
     checkpoint.save(path)
     return path

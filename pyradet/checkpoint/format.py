@@ -30,6 +30,9 @@ class Checkpoint(msgspec.Struct, kw_only=True):
     data: DataRecord = msgspec.field(default_factory=lambda: DataRecord(by_name=True))
 
     def save(self, path: Path) -> None:
+        write_bytes(path, self.to_bytes())
+
+    def to_bytes(self) -> memoryview:
         content = msgspec.structs.asdict(self) | {
             "format_version": FORMAT_VERSION,
             "card": msgspec.to_builtins(self.card),
@@ -39,7 +42,7 @@ class Checkpoint(msgspec.Struct, kw_only=True):
         # Through memory, because torch.save hides a full disk behind an assertion of its own.
         buffer = io.BytesIO()
         torch.save(content, buffer)
-        write_bytes(path, buffer.getbuffer())
+        return buffer.getbuffer()
 
     @classmethod
     def read(cls, path: Path, content: bytes | None = None) -> "Checkpoint":

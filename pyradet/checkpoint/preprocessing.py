@@ -22,6 +22,14 @@ class Preprocessing(NamedTuple):
         mean, std = (values.flatten().tolist() for values in (model.pixel_mean, model.pixel_std))
         return cls(model.input_format, mean, std, stride_in_1x1)
 
+    def overrides(self) -> list[str]:
+        """What sets a config's input to this, as typed in a shell."""
+        return [
+            f"model.input_format={self.input_format}",
+            f"model.pixel_mean='{self.pixel_mean}'",
+            f"model.pixel_std='{self.pixel_std}'",
+        ]
+
     def check(self, model: Detector, source: object, cure: str = "Use a config that is made for them.") -> None:
         own = Preprocessing.of(model)
         differences = []

@@ -5,6 +5,7 @@ import hashlib
 import os
 import shutil
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
@@ -70,19 +71,24 @@ def _from_hub(name: str, default_file: str, option: str) -> Path:
 
 
 def _from_url(url: str, option: str) -> Path:
-    """A download's name ends with its length, by which a truncated copy is known, and fetched again."""
-    key = hashlib.sha256(url.encode()).hexdigest()[:16]
-    suffix = Path(urlsplit(url).path).suffix
+    def download() -> bytes:
+        try:
+            with urlopen(url, timeout=60) as response:
+                return response.read()  # raises if the connection ends early
+        except (OSError, ValueError, HTTPException) as error:
+            raise _unavailable(url, error, option) from error
+
+    return kept(hashlib.sha256(url.encode()).hexdigest()[:16], Path(urlsplit(url).path).suffix, download)
+
+
+def kept(key: str, suffix: str, make: Callable[[], bytes | memoryview]) -> Path:
+    """A file in the cache, made once. Its name ends with its length, by which a truncated copy is known."""
     folder = cache_folder("weights")
     with suppress(OSError):
         for path in folder.glob(f"{key}-*"):
             if path.name == f"{key}-{path.stat().st_size}{suffix}":
                 return path
-    try:
-        with urlopen(url, timeout=60) as response:
-            content = response.read()  # raises if the connection ends early
-    except (OSError, ValueError, HTTPException) as error:
-        raise _unavailable(url, error, option) from error
+    content = make()
     name = f"{key}-{len(content)}{suffix}"
     try:
         write_bytes(folder / name, content)

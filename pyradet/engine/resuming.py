@@ -7,8 +7,8 @@ from typing import Any
 from detectron2.utils import comm
 
 from ..checkpoint.format import Checkpoint, load_exactly
-from ..checkpoint.initial import changed_meanings
 from ..checkpoint.preprocessing import Preprocessing
+from ..checkpoint.transfer import changed_meanings
 from ..errors import UserError, some
 from ..modeling import Detector
 from ..nodes import flatten
@@ -51,5 +51,5 @@ def _check_same_model(model: Detector, earlier: Detector, path: Path) -> None:
     """Equal shapes do not make equal models."""
     cure = "Resume with the run's own config.yaml, or start a new run from it with train.init_checkpoint."
     Preprocessing.of(earlier).check(model, path, cure)
-    for prefix, difference in changed_meanings(model, earlier).items():
+    for prefix, difference in changed_meanings(model.meanings(), earlier.meanings()).items():
         raise UserError(f"{path} is of another model: {prefix}* has {difference}. {cure}")

@@ -38,13 +38,15 @@ class Detector(nn.Module):
     """A Detectron2 meta-architecture whose inference is one traceable function. Subclasses write `losses` and `detect`.
 
     Attributes:
-        class_layers: prefixes of the parameters that start afresh when the classes change.
+        class_layers: prefixes of the parameters that have rows for each class, in order, before any shared rows.
+        score_layers: those of them that give scores, where not all do.
         dense_layers: the modules whose work depends only on their input's size, and so can be compiled.
         takes_batches: whether `detect` accepts more than one image.
         short_keys: for `model.KEY` in a config, the keys within the heads that it sets.
     """
 
     class_layers: tuple[str, ...] = ()
+    score_layers: tuple[str, ...] = ()
     dense_layers: tuple[str, ...] = ("backbone",)
     takes_batches = True
     short_keys: ClassVar[dict[str, tuple[str, ...]]] = {}

@@ -1,11 +1,10 @@
 """Detectron2's ResNet, laid out as torchvision's so that ImageNet weights give the same features."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from detectron2.modeling.backbone.resnet import BasicBlock, BasicStem, BottleneckBlock, ResNet
-from torch import Tensor, nn
+from torch import nn
 
 from ..errors import UserError
 from .registry import buildable
@@ -13,14 +12,6 @@ from .registry import buildable
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_STD = (58.395, 57.12, 57.375)
 _DEPTHS = (18, 34, 50, 101, 152)
-_RENAMES = (
-    (r"^conv1\.", "stem.conv1."),
-    (r"^bn1\.", "stem.conv1.norm."),
-    (r"\.bn(\d)\.", r".conv\1.norm."),
-    (r"\.downsample\.0\.", ".shortcut."),
-    (r"\.downsample\.1\.", ".shortcut.norm."),
-    *((rf"^layer{stage}\.", f"res{stage + 1}.") for stage in range(1, 5)),
-)
 
 
 @buildable
@@ -81,14 +72,3 @@ def resnet_from_yacs(cfg: Any) -> ResNet:
         freeze_at=cfg.MODEL.BACKBONE.FREEZE_AT,
         stride_in_1x1=options.STRIDE_IN_1X1,
     )
-
-
-def from_torchvision(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """A torchvision or timm ResNet's weights under Detectron2's names, without the classifier."""
-    renamed = {}
-    for name, tensor in weights.items():
-        for pattern, replacement in _RENAMES:
-            name = re.sub(pattern, replacement, name)
-        if not name.startswith("fc."):
-            renamed[name] = tensor
-    return renamed

@@ -21,7 +21,7 @@ _BOX_WEIGHTS = [10.0, 10.0, 5.0, 5.0]
 class MaskRCNN(Detector):
     """`pad_to` pads every image with zeros to at least that square, as the paper does at 1024."""
 
-    class_layers = ("roi_heads.box_predictor.", "roi_heads.mask_head.predictor.")
+    score_layers = ("roi_heads.box_predictor.cls_score.",)
     dense_layers = ("backbone", "proposal_generator.rpn_head")
     takes_batches = False
 
@@ -41,6 +41,13 @@ class MaskRCNN(Detector):
         self.proposal_generator = proposal_generator
         self.roi_heads = roi_heads
         self.pad_to = pad_to
+        # Either of the other two may instead be one layer for all classes.
+        predictor = roi_heads.box_predictor
+        self.class_layers = self.score_layers
+        if predictor.bbox_pred.out_features == 4 * predictor.num_classes:
+            self.class_layers += ("roi_heads.box_predictor.bbox_pred.",)
+        if roi_heads.mask_on and roi_heads.mask_head.predictor.out_channels == predictor.num_classes:
+            self.class_layers += ("roi_heads.mask_head.predictor.",)
 
     def padded(self, side: Any) -> Any:
         return super().padded(side.clamp(min=self.pad_to) if isinstance(side, Tensor) else max(side, self.pad_to))

@@ -68,7 +68,7 @@ def test_the_rate_follows_the_batch_size():
 def test_model_zoo(overfitted):
     assert model_zoo.get_config_file("mft_R18.py") == str(CONFIGS / "mft_R18.py")
     assert model_zoo.get("mft_R18.py", device="cpu").heatmap_head.logits["f1"].out_channels == 80
-    with pytest.raises(UserError, match="No COCO-trained weights"):
+    with pytest.raises(UserError, match="no trained weights for mft_R18.py"):
         model_zoo.get("mft_R18.py", trained=True)
     with pytest.raises(UserError, match=r"Did you mean mft_R18\.py"):
         model_zoo.get_config("mft_r18.py")

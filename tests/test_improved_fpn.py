@@ -14,8 +14,10 @@ from detectron2.modeling.backbone.fpn import LastLevelMaxPool
 from detectron2.utils.events import EventStorage
 from helpers import assert_same_detections, build, cli, randomise, read_json, sample, train
 
+import pyradet
 from improved_fpn import ImprovedFPN
-from pyradet.checkpoint.initial import _COCO_CLASSES, initialise
+from pyradet.checkpoint.adapters.common import COCO_CLASSES
+from pyradet.checkpoint.initial import initialise
 from pyradet.data.synthetic import draw_scene
 from pyradet.errors import UserError
 from pyradet.modeling import resnet
@@ -104,7 +106,7 @@ def test_starts_at_the_stock_models_predictions(stock):
 
     reference, file = stock
     model = build("finetune/improved_fpn_R50.py", "dataset.max_detections=100").eval()
-    new = initialise(model, str(file), _COCO_CLASSES)
+    new = initialise(model, str(file), COCO_CLASSES)
     assert {key.split(".")[1] for key in new} == {"downsample", "upward", "turn", "downward"}
     image = torch.from_numpy(draw_scene(np.random.default_rng(0), 150, 110)[0]).permute(2, 0, 1)
     inputs = [{"image": image, "height": 220, "width": 300}]
@@ -116,6 +118,26 @@ def test_starts_at_the_stock_models_predictions(stock):
         expected.pred_masks.any()
         and (found.pred_masks.tensor != expected.pred_masks).sum() < 0.002 * expected.pred_masks.sum()
     )
+
+
+def test_the_zoos_entry_is_the_stock_model(stock, tmp_path, monkeypatch):
+    reference, file = stock
+    monkeypatch.setenv("PYRADET_CACHE", str(tmp_path))
+    monkeypatch.setattr("pyradet.checkpoint.zoo.resolve", lambda *_, **__: file)
+    inputs = [{"image": torch.from_numpy(draw_scene(np.random.default_rng(0), 150, 110)[0]).permute(2, 0, 1)}]
+    with torch.no_grad():
+        found = pyradet.model_zoo.get("improved_fpn_R50.py", trained=True, device="cpu")(inputs)[0]["instances"]
+        assert_same_detections(found, reference(inputs)[0]["instances"], atol=1e-4)
+
+
+def test_cocos_car_and_person_start_as_they_were(stock):
+    reference, file = stock
+    model = build("finetune/improved_fpn_R50.py", "dataset.num_classes=3")
+    initialise(model, str(file), ["car", "forklift", "person"])
+    own, coco = model.roi_heads, reference.roi_heads
+    assert torch.equal(own.box_predictor.cls_score.weight[[0, 2, 3]], coco.box_predictor.cls_score.weight[[2, 0, 80]])
+    assert torch.equal(own.box_predictor.bbox_pred.weight[:4], coco.box_predictor.bbox_pred.weight[8:12])
+    assert torch.equal(own.mask_head.predictor.weight[2], coco.mask_head.predictor.weight[0])
 
 
 @pytest.mark.parametrize("count", [3, 80])
@@ -131,7 +153,7 @@ def test_only_class_layers_start_afresh_for_other_classes(stock, count, caplog):
     assert changed == {
         f"roi_heads.{layer}" for layer in ("box_predictor.cls_score", "box_predictor.bbox_pred", "mask_head.predictor")
     }
-    assert all(layer in caplog.text for layer in changed)
+    assert "carry over: none. New: part 0" in caplog.text
 
 
 def test_zoo_weights_are_refused_by_an_rgb_model(stock):

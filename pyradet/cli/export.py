@@ -1,6 +1,6 @@
 import argparse
 
-from ..checkpoint.sources import resolve
+from ..checkpoint.zoo import find_weights
 from ..errors import UserError
 from ..exporter.export import export
 
@@ -10,4 +10,6 @@ def main(args: argparse.Namespace) -> None:
         raise UserError(f"{args.out}: the name must end with .onnx.")
     if args.int8 and args.data is None:
         raise UserError("--int8 calibrates on your training images. Pass --data PATH.")
-    export(resolve(args.model, hub_file="model_final.pth", option="MODEL"), args.out, data=args.data, int8=args.int8)
+    export(
+        find_weights(args.model, hub_file="model_final.pth", option="MODEL"), args.out, data=args.data, int8=args.int8
+    )

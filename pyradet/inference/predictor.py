@@ -12,7 +12,7 @@ from detectron2.structures import Instances
 from PIL import Image, ImageOps
 
 from ..checkpoint.card import Card
-from ..checkpoint.sources import resolve
+from ..checkpoint.zoo import find_weights
 from ..data.images import fit_size, read_image, resize, to_rgb
 from ..data.pixels import array_to_rgb
 from ..errors import UserError
@@ -120,7 +120,7 @@ def load(
     """Open a checkpoint or an ONNX export, which holds everything that prediction needs.
 
     Args:
-        path: a file, a URL or `hf://OWNER/REPO[/FILE]`.
+        path: a file, a URL, `hf://OWNER/REPO[/FILE]` or a name in the zoo, such as `mft_voc`.
         threshold: by default, the one with the best F1 on the model's validation data.
         device: `cpu`, `cuda` or `cuda:N`. By default, a GPU where there is one.
         runtime: `openvino`, `onnxruntime`, `torch`, or `compiled` for `torch.compile`. By default, OpenVINO on a CPU
@@ -130,7 +130,7 @@ def load(
         batch_size: how many images of one size run together. By default, 8 on a GPU and 1 on a CPU.
         flip: also look at each image's mirror image, and average the two. It takes twice as long.
     """
-    file = resolve(path, hub_file="model_final.pth", option="the model")
+    file = find_weights(path, hub_file="model_final.pth", option="the model")
     opened, card = open_model(file, device=device, runtime=runtime, max_detections=max_detections)
     if size is not None:
         short = card.short_side and round(card.short_side * size / card.long_side)

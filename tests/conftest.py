@@ -57,6 +57,16 @@ def overfitted(once, shapes):
     return run
 
 
+@pytest.fixture
+def model(overfitted):
+    return overfitted("mft") / "model_final.pth"
+
+
+@pytest.fixture
+def picture(shapes):
+    return shapes / "train/synthetic_train_0001.jpg"
+
+
 @pytest.fixture(params=DETECTORS)
 def name(request):
     return request.param

@@ -17,16 +17,6 @@ from pyradet.checkpoint.format import Checkpoint
 from pyradet.inference import opening
 
 
-@pytest.fixture
-def model(overfitted):
-    return overfitted("mft") / "model_final.pth"
-
-
-@pytest.fixture
-def picture(shapes):
-    return shapes / "train/synthetic_train_0001.jpg"
-
-
 def limit_files_to(size):
     return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 

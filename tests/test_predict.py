@@ -21,16 +21,6 @@ from pyradet.inference.video import read_video
 from pyradet.modeling.outputs import BoxMasks
 
 
-@pytest.fixture
-def model(overfitted):
-    return overfitted("mft") / "model_final.pth"
-
-
-@pytest.fixture
-def picture(shapes):
-    return shapes / "train/synthetic_train_0001.jpg"
-
-
 def count_frames(path):
     return sum(1 for _ in read_video(str(path)))
 

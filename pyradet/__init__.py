@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 __all__ = ["load", "model_zoo", "prepare", "train"]
 _HOMES = {"load": "inference.predictor", "prepare": "engine.preparation", "train": "engine.commands"}
 __version__ = "0.1.0"
+RECOMMENDED = "finetune/mft_accurate.py"  # the recipe for data that comes with no config
 RUNTIMES = ("auto", "openvino", "onnxruntime", "torch", "compiled")
 
 # These libraries report usage unless told otherwise before they are imported.

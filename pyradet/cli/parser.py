@@ -4,11 +4,11 @@ import argparse
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from .. import RUNTIMES, __version__
+from .. import RECOMMENDED, RUNTIMES, __version__
 
 _SPLITS = ("train", "val", "test")
 _DATA = "a folder of images and their labels: COCO, VOC, YOLO, Darknet, LabelMe, CVAT or CSV"
-_MODEL = "a checkpoint or ONNX file, as a path, a URL or hf://OWNER/REPO[/FILE]"
+_MODEL = "a checkpoint or ONNX file, as a path, a URL or hf://OWNER/REPO[/FILE]; or a name in the zoo, such as mft_voc"
 
 
 def _at_least(minimum: int) -> Callable[[str], int]:
@@ -40,9 +40,8 @@ def _reading(parser: argparse.ArgumentParser) -> None:
 
 
 def _train(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--config-file", required=True, metavar="FILE", help="a path, or a zoo name: finetune/mft_R18.py"
-    )
+    help_text = f"a path, or a zoo name (default, with --data: {RECOMMENDED})"
+    parser.add_argument("--config-file", metavar="FILE", help=help_text)
     parser.add_argument("--data", metavar="PATH", help=_DATA)
     parser.add_argument("--split", default="val", choices=_SPLITS, help="the split to evaluate (default: val)")
     parser.add_argument("--resume", action="store_true", help="continue the run in train.output_dir")
@@ -93,7 +92,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
 def _predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=_MODEL)
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help="images, folders, videos, or a camera's index")
-    parser.add_argument("--out", required=True, type=Path, metavar="DIR")
+    parser.add_argument("--out", default="output/predictions", type=Path, metavar="DIR", help="default: %(default)s")
     parser.add_argument("--threshold", type=fraction, metavar="T", help="default: the model's best-F1 threshold")
     parser.add_argument("--tile", type=_at_least(64), nargs="?", const=0, metavar="PIXELS", help="detect in tiles")
     parser.add_argument("--size", type=_at_least(32), metavar="PIXELS", help="the long side that the network sees")

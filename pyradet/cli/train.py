@@ -1,10 +1,15 @@
 import argparse
 
+from .. import RECOMMENDED
 from ..allocator import keep_freed_memory
 from ..engine.commands import evaluate_config, train
+from ..errors import UserError
 
 
 def main(args: argparse.Namespace) -> None:
+    if args.config_file is None and args.data is None:
+        raise UserError("Pass --data PATH to train the recommended recipe on it, or --config-file FILE.")
+    config = args.config_file or RECOMMENDED
     keep_freed_memory()
     common = {
         "data": args.data,
@@ -16,6 +21,6 @@ def main(args: argparse.Namespace) -> None:
         "url": args.dist_url,
     }
     if args.eval_only:
-        evaluate_config(args.config_file, **common)
+        evaluate_config(config, **common)
     else:
-        train(args.config_file, resume=args.resume, **common)
+        train(config, resume=args.resume, **common)

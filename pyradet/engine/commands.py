@@ -11,7 +11,8 @@ from pathlib import Path
 from detectron2.engine import HookBase
 from omegaconf import DictConfig
 
-from ..checkpoint.sources import resolve as resolve_weights
+from .. import RECOMMENDED
+from ..checkpoint.zoo import find_weights
 from ..config import Config
 from ..data import catalog
 from ..errors import UserError
@@ -46,7 +47,7 @@ class Run:
 
 
 def train(
-    config: Config,
+    config: Config = RECOMMENDED,
     *,
     data: DataSpec = None,
     overrides: Overrides = None,
@@ -126,7 +127,7 @@ def _trained_weights(cfg: DictConfig, is_overridden: bool) -> Path:
             raise UserError(
                 f"There are no weights to evaluate: {final} does not exist. Set train.init_checkpoint=FILE."
             )
-    return resolve_weights(source, hub_file=folder.FINAL, option="train.init_checkpoint=FILE")
+    return find_weights(source, hub_file=folder.FINAL, option="train.init_checkpoint=FILE")
 
 
 def _launch(work: Callable[[DictConfig], None], cfg: DictConfig, cluster: Cluster) -> None:

@@ -11,6 +11,7 @@ from detectron2.config import instantiate
 from detectron2.utils import comm
 from omegaconf import DictConfig, OmegaConf
 
+from .. import RECOMMENDED
 from ..checkpoint.format import Checkpoint
 from ..config import Config, load_config
 from ..data import catalog
@@ -60,7 +61,7 @@ def options_of(cfg: DictConfig) -> Train:
 
 
 def prepare(
-    config: Config,
+    config: Config = RECOMMENDED,
     *,
     data: DataSpec = None,
     overrides: Overrides = None,

@@ -41,13 +41,13 @@ def _coco(threshold: float) -> Card:
 ENTRIES = {
     "mft_voc": Entry(
         configs=("finetune/mft_accurate.py",),
-        card=Card(classes=list(VOC_CLASSES), category_ids=list(range(1, 21)), long_side=448, threshold=0.5),
+        card=Card(classes=list(VOC_CLASSES), category_ids=list(range(1, 21)), long_side=448, threshold=0.276),
         preprocessing=TORCHVISION,
         source="hf://facebook/detr-resnet-50",
         own_file="mft_voc.pth",
         licence="Apache-2.0, as is DETR's trunk. It learnt from VOC 2007, whose images are under Flickr's terms.",
-        figures={},
-        measured="by us, on images held out of VOC 2007 trainval",
+        figures={"mAP": 75.6, "AP": 48.2},
+        measured="by us, on 1,001 images held out of VOC 2007 trainval",
     ),
     "csdam_fcos_coco": Entry(
         configs=("csdam_fcos_R50.py",),

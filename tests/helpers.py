@@ -32,6 +32,13 @@ DETECTORS = {
         "model.proposal_generator.pre_nms_topk=[100,100]",
     ],
 }
+NARROW_DETR = [
+    "model.backbone.bottom_up.trunk.trunk.trunk.depth=18",
+    "model.backbone.bottom_up.trunk.trunk.trunk.width=4",
+    "model.backbone.bottom_up.trunk.trunk.width=16",
+    "model.backbone.bottom_up.trunk.trunk.depth=1",
+    "model.backbone.bottom_up.channels=[8,8,16,16]",
+]
 TINY = [
     "model.backbone.bottom_up.width=8",
     "model.backbone.bottom_up.freeze_at=0",

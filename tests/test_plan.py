@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from helpers import DETECTORS, bare_split, cli, interrupted, train
+from detectron2.config import instantiate
+from helpers import DETECTORS, NARROW_DETR, bare_split, cli, interrupted, train
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,8 +12,9 @@ from pyradet.checkpoint.format import Checkpoint
 from pyradet.config import load_config
 from pyradet.engine import plan
 from pyradet.engine.plan import Capacity, Needs
+from pyradet.nodes import flatten, resolve
 
-CPU = Capacity(small_object=24, long_side=640, crops=(256, 320), epochs=30, speed=1.0)
+CPU = Capacity(small_object=24, long_side=640, crops=(256, 320), epochs=30, effort=1.0)
 
 
 def squares(sides, image, images=400):
@@ -58,7 +60,7 @@ def test_faster_devices_afford_more(monkeypatch):
     speeds = []
     for device, threads, amp in (("cpu", 2, False), ("cpu", 2, True), ("cpu", 16, True), ("cuda", 2, True)):
         monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
-        speeds.append(Capacity.of(device, amp=amp).speed)
+        speeds.append(Capacity.of(device, amp=amp).effort)
     assert speeds[1] == 1 and speeds == sorted(set(speeds))
 
 
@@ -125,3 +127,49 @@ def test_the_length_follows_the_crop_that_the_config_really_takes(monkeypatch):
     for cfg, area in ((own, 0.4**2), (none, 1)):
         plan.choose(cfg, squares([200], 1000, images=1120))
         assert cfg.train.max_iter == min(30 * 280, round(cfg.dataset.plan.budget_steps * 0.8**2 / area))
+
+
+def planned(*overrides):
+    cfg = load_config("finetune/mft_accurate.py", ["train.device=cpu", *overrides])
+    plan.choose(cfg, squares([20] * 10 + [100], 512))
+    return cfg
+
+
+def test_more_time_buys_pixels_a_trunk_that_learns_harder_images_and_averaging(monkeypatch):
+    monkeypatch.setattr(Capacity, "of", lambda *_, **__: CPU._replace(small_object=16))
+    usual, limited, long = planned(), planned("train.max_minutes=5"), planned("train.max_minutes=120")
+    assert limited.dataset.plan == usual.dataset.plan
+    assert "res3" not in usual.model.backbone.bottom_up.trunk.trainable and usual.train.ema_decay is None
+    assert "res3" in long.model.backbone.bottom_up.trunk.trainable and long.train.ema_decay
+    assert long.image_size.long_side > usual.image_size.long_side and long.train.max_iter > 3 * usual.train.max_iter
+    assert (
+        long.dataloader.train.mapper.augmentations[0].scale[1] > usual.dataloader.train.mapper.augmentations[0].scale[1]
+    )
+
+
+def test_only_prediction_is_zoomed_and_only_for_small_objects():
+    zoomed, plain = planned(), planned("dataset.plan.zoom=1")
+    assert zoomed.image_size.long_side > plain.image_size.long_side and zoomed.train.max_iter == plain.train.max_iter
+    crops = []
+    for cfg in (zoomed, plain):
+        np.random.seed(0)
+        crop = instantiate(cfg.dataloader.train.mapper.augmentations[0]).get_transform(np.zeros((384, 512, 3)))
+        crops.append((crop.size, crop.window))
+    assert crops[0] == crops[1]
+    assert plan.zoomed_side(Needs.of(squares([200], 1000), zoom=1), 320, 1.2) == 320
+
+
+def test_a_resumed_long_run_keeps_all_its_choices(monkeypatch):
+    monkeypatch.setattr(Capacity, "of", lambda *_, **__: CPU)
+    long, usual = planned("train.max_minutes=120"), planned()
+    plan.keep(usual, flatten(resolve(long)))
+    assert usual.dataset.plan == long.dataset.plan
+
+
+def test_data_alone_trains_the_recommended_recipe(shapes, tmp_path, capsys):
+    options = ["train.init_checkpoint=None", "train.max_iter=1", "image_size.long_side=64"]
+    assert cli("train", "--data", shapes, *NARROW_DETR, *options, f"train.output_dir={tmp_path}") == 0
+    assert (
+        Checkpoint.read(tmp_path / "model_final.pth").config["backbone"]["bottom_up"]["_target_"] == "pyradet.Narrowed"
+    )
+    assert cli("train") == 2 and "--data PATH" in capsys.readouterr().err

@@ -1,4 +1,4 @@
-"""What the recipes for a small dataset share: a short cosine schedule with AdamW, on crops of small images."""
+"""What the recipes for a small dataset share: a short cosine schedule with Muon, on crops of small images."""
 
 from detectron2.config import LazyCall as L
 from detectron2.data.transforms import RandomFlip
@@ -8,7 +8,7 @@ from pyradet.engine.options import Plan, defaults
 from pyradet.engine.schedule import Cosine
 
 from .data import dataloader, dataset
-from .optim import adamw as optimizer
+from .optim import muon as optimizer
 from .train import train
 
 dataset.source = None  # these recipes need --data
@@ -21,17 +21,21 @@ dataloader.train.total_batch_size = 4
 dataloader.train.mapper.min_visible = 0.25
 dataloader.train.mapper.augmentations = [
     L(SquareCrop)(
-        long_side="${image_size.long_side}", scale=[0.8, 1.25], fraction="${dataset.plan.crop_fraction}", overhang=0.03
+        long_side="${image_size.long_side}",
+        scale="${dataset.plan.scale}",
+        fraction="${dataset.plan.crop_fraction}",
+        overhang=0.03,
     ),
     L(RandomFlip)(),
-    L(ColourJitter)(strength=0.2),
+    L(ColourJitter)(strength="${dataset.plan.colour}"),
 ]
 
-optimizer.params.trunk_factor = 0.5
+optimizer.params.trunk_factor = 0.1
 lr_multiplier = L(Cosine)(warmup=0.05)
 
 train.max_iter = "${dataset.plan.steps}"
 train.eval_period = "${dataset.plan.eval_period}"
+train.ema_decay = "${dataset.plan.ema_decay}"
 train.checkpointer.period = 100
 train.clip_norm = 10.0
 train.cudnn_benchmark = True

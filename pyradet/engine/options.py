@@ -25,7 +25,7 @@ class Amp(Struct):
 class Train(Struct):
     max_iter: Positive = 1000
     max_epochs: Amount | None = None  # takes the place of max_iter
-    max_minutes: Amount | None = None  # the schedule speeds up as needed to end by then
+    max_minutes: Amount | None = None  # the plan uses this time, and the schedule speeds up as needed to end by then
     patience: Positive | None = None  # end after this many evaluations without a better score
     output_dir: str = "output"
     init_checkpoint: str | None = None
@@ -53,11 +53,19 @@ class Plan(Struct):
 
     least_steps: Positive = 1000  # the recipe's length on a small dataset and a slow CPU
     budget_steps: Positive = 1000  # what two cores with bfloat16 finish within a quarter of an hour
+    detail: Amount = 1.0  # how many times the usual pixels across a small object the model can use
+    zoom: Amount = 1.0  # where objects are small, how much larger images are in prediction than in training
+    late_stages: list[str] = []  # the modules of a frozen trunk that do learn
+    early_stages: list[str] = []  # and those that join them, given the time
     # `prepare` chooses these; see `plan.py`.
     long_side: Positive = 320
     crop_fraction: Amount = 0.8
     steps: Positive = 1000
     eval_period: Count = 500
+    trainable: list[str] = []
+    scale: list[float] = field(default_factory=lambda: [0.8, 1.25])  # of the crop
+    colour: float = 0.2  # the strength of its jitter
+    ema_decay: float | None = None
 
 
 class Data(Struct):

@@ -17,7 +17,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for row in ("fcos", "csdam", "dcn", "both"):
             config = f"ablations/csdam_fcos_table2_{row}.py"
-            model = save_model(Path(folder, f"{row}.pth"), config, "model.class_threshold=0.0")
+            model = save_model(
+                Path(folder, f"{row}.pth"), config, "model.class_threshold=0.0", "model.head.box_bias=2.0"
+            )
             contenders[row] = partial(predicting, model, images, device=args.device, runtime="torch")
         print(table(race(contenders, rounds=args.rounds or 4, warm_up=0)))
 

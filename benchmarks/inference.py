@@ -45,7 +45,7 @@ def mft(folder: Path, data: str, device: str) -> Rows:
 
 def fcos(folder: Path, data: str, device: str) -> Rows:
     images = photographs(data, 1067, 800)
-    recipe = ("csdam_fcos_R50.py", "model.class_threshold=0.0")
+    recipe = ("csdam_fcos_R50.py", "model.class_threshold=0.0", "model.head.box_bias=2.0")  # boxes with an area
     torch.save(imagenet(50), folder / "trunk.pth")
     baseline = ("model.backbone.csdam=False", "model.backbone.deformable=None", "model.head.deformable=False")
     plain = save_model(folder / "fcos.pth", *recipe, *baseline, depth=50)

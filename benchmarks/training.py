@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 import torchvision
-from detectron2.config import instantiate
+from detectron2.config import LazyConfig, instantiate
 from detectron2.data import DatasetMapper, build_detection_train_loader
 from detectron2.data import transforms as T
 from detectron2.engine import SimpleTrainer
@@ -19,6 +19,7 @@ from detectron2.utils.events import EventStorage
 import pyradet.layers.deform
 from pyradet.allocator import keep_freed_memory
 from pyradet.checkpoint.initial import initialise
+from pyradet.config import CONFIGS
 from pyradet.engine.loop import Trainer
 from pyradet.engine.preparation import options_of
 from pyradet.engine.worker import build_optimizer
@@ -30,7 +31,7 @@ from .plain_mft import PlainMFT
 _STEPS = 4  # in each timed call, so that a loader's lead cannot hide its cost
 # What the stock side has no option for is switched off on ours.
 _EQUAL = {
-    "mft": [],
+    "mft": ["model.second_look=None"],
     "csdam_fcos": [],
     "improved_fpn": ["model.roi_heads.masks_per_image=None"],
 }
@@ -39,6 +40,7 @@ _EQUAL = {
 def _prepare(name: str, data: str, device: str, *overrides: str) -> tuple[Any, Any, Any, Any]:
     plain = ["image_size.long_side=320", "train.max_iter=1000", f"train.device={device}"]
     cfg = pyradet.prepare(f"finetune/{name}_R18.py", data=data, overrides=[*plain, *_EQUAL[name], *overrides])
+    cfg.optimizer = LazyConfig.load(str(CONFIGS / "common/optim.py")).adamw  # as on the stock side
     split = instantiate(cfg.dataloader.train.dataset)
     torch.manual_seed(0)
     model = instantiate(cfg.model)

@@ -122,9 +122,9 @@ def test_every_ablation_row_trains(config):
 
 @pytest.mark.parametrize(
     ("config", "norm", "std"),
-    [("csdam_fcos_R50.py", type(None), 0.01), ("finetune/csdam_fcos_R18_quick.py", torch.nn.BatchNorm2d, 0.04)],
+    [("csdam_fcos_R50.py", type(None), 0.01), ("finetune/csdam_fcos_R18.py", torch.nn.BatchNorm2d, 0.04)],
 )
-def test_the_quick_recipe_departs_from_fcoss_pyramid_and_start(config, norm, std):
+def test_the_fine_tuning_recipe_departs_from_fcoss_pyramid_and_start(config, norm, std):
     model = build(config, "model.backbone.bottom_up.width=4", "model.backbone.out_channels=64")
     assert {type(conv.norm) for conv in (*model.backbone.lateral_convs, *model.backbone.output_convs)} == {norm}
     spreads = [conv.weight.std().item() for conv in (model.head.class_tower[0], model.head.logits, model.head.box)]

@@ -8,9 +8,10 @@ import sys
 import numpy as np
 import pytest
 import torch
-from helpers import DETECTORS, ROOT, TINY, cli, read_json, tiny
+from helpers import DETECTORS, ROOT, TINY, build, cli, read_json, tiny
 
 import pyradet
+from pyradet.checkpoint.preprocessing import TORCHVISION
 from pyradet.config import zoo_names
 from pyradet.engine import preparation
 
@@ -52,6 +53,12 @@ def test_modules_in_stock_models():
     assert [type(names[key].backbone).__name__ for key in ("retinanet", "faster_rcnn")] == ["CSDAMFPN", "ImprovedFPN"]
 
 
+def test_freezing_a_trunk():
+    model = build(run(snippets("docs/weights.md")[0])["cfg"])
+    stages = {key.split(".")[1] for key, value in model.backbone.bottom_up.named_parameters() if value.requires_grad}
+    assert stages == {"res5"}
+
+
 def test_a_fourth_detector(shapes, photo, tmp_path, monkeypatch):
     _, module, config = snippets("docs/extending.md")
     (tmp_path / "grid.py").write_text(module)
@@ -75,7 +82,7 @@ def test_training_from_python_and_with_detectron2s_tools(shapes, tmp_path, monke
     narrow = [*TINY, *DETECTORS["mft"], "train.init_checkpoint=start.pth"]
     read = preparation.load_config
     monkeypatch.setattr(preparation, "load_config", lambda *arguments: read(read(*arguments), narrow))
-    monkeypatch.setattr("pyradet.checkpoint.initial._check_unrecorded", lambda *_: None)
+    monkeypatch.setattr("pyradet.checkpoint.adapters.detectron2_files.DETECTRON2", TORCHVISION)
     assert run(snippets("docs/training.md")[0])["run"].final.exists()
     names = run(snippets("docs/detectron2.md")[0])
     assert names["trainer"].iter == 4 and "AP-circle" in names["results"]["bbox"]

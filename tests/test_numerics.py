@@ -19,7 +19,12 @@ from pyradet.errors import UserError
 CLASSES = ["circle", "square", "triangle"]
 PAPER = ROOT / "tests/released/mft_paper.pth"
 PAPERS_SHAPE = ["model.backbone.bottom_up.width=4", "model.backbone.channels=[16,16,16]", "model.hidden=8"]
-PAPERS_SHAPE += ["model.backbone.deformable=True", "model.mismatch=['f2']", "model.msh_scales=2"]
+PAPERS_SHAPE += [
+    "model.backbone.deformable=True",
+    "model.mismatch=['f2']",
+    "model.msh_scales=2",
+    "model.second_look=None",
+]
 
 
 def test_box_outputs_that_mean_something_else_start_afresh():
@@ -31,7 +36,7 @@ def test_box_outputs_that_mean_something_else_start_afresh():
 
 
 def test_a_run_is_not_resumed_as_another_model(shapes, tmp_path, capsys):
-    assert train("mft", shapes, tmp_path) == 0
+    assert train("mft", shapes, tmp_path, "model.second_look=None") == 0
     options = [*TINY, *DETECTORS["mft"], "model.backbone.deformable=False", f"train.output_dir={tmp_path}"]
     assert cli("train", "--config-file", "mft_R18.py", "--data", shapes, *options, "--resume") == 2
     assert "LogBoxes" in capsys.readouterr().err

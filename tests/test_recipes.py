@@ -66,7 +66,7 @@ def test_validation_loss_leaves_training_alone_and_shows_overfitting(shapes, ove
 
 def test_accumulating_two_parts_trains_as_two_workers_do(shapes, tmp_path):
     options = ["model.backbone.bottom_up.norm=GN", "model.backbone.bottom_up.width=32", "model.backbone.norm=GN"]
-    options += ["model.mrfh=False"]  # no batch norm is left, whose statistics would differ
+    options += ["model.mrfh=False", "model.second_look=None"]  # no batch norm is left, whose statistics would differ
     options += ["train.max_iter=2", "train.device=cpu", "train.validation_loss=True"]
     finish(start(train_arguments("mft", shapes, tmp_path / "workers", *options, "--num-gpus", 2)))
     assert train("mft", shapes, tmp_path / "parts", *options, "train.accumulate=2") == 0

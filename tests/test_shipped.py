@@ -6,7 +6,7 @@ import pytest
 import torch
 from detectron2.config import instantiate
 from detectron2.engine import HookBase
-from helpers import DETECTORS, assert_same_weights, metric, weights
+from helpers import DETECTORS, NARROW_DETR, assert_same_weights, metric, weights
 
 import pyradet
 from pyradet.checkpoint.format import Checkpoint
@@ -22,7 +22,9 @@ def shrunk(config, folder):
     name = next(name for name in DETECTORS if name in config)
     overrides = [*DETECTORS[name], "image_size.long_side=64", "dataloader.train.total_batch_size=2"]
     overrides += [f"train.max_iter={STEPS}", "train.log_period=1", "train.checkpointer.period=1", "train.device=cpu"]
-    if "lite" not in config:
+    if config in ("finetune/mft_accurate.py", "finetune/mft_voc.py"):
+        overrides += NARROW_DETR
+    elif "lite" not in config:
         overrides += ["model.backbone.bottom_up.depth=18", "model.backbone.bottom_up.width=4"]
     cfg = load_config(config, [*overrides, "dataset.num_classes=3", "train.init_checkpoint=None"])
     if name == "improved_fpn":  # it starts from a stock Mask R-CNN, which lacks the new passes
@@ -80,6 +82,7 @@ def test_the_whole_schedule(config, shapes, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("config", [name for name in zoo_names() if "ablations" not in name])
 def test_every_recipe_shares_its_batch_among_any_usual_number_of_workers(config, shapes, caplog):
+    caplog.set_level("WARNING")  # NNCF raises the level of every handler on its logger, pytest's too
     alone = pyradet.prepare(config, data=shapes)
     for workers in (2, 4, 8, 16):
         caplog.clear()

@@ -27,6 +27,8 @@ def check_architecture(cfg: DictConfig, checkpoint: Checkpoint, source: object) 
     """Refuse a checkpoint whose tensors are not those of the config's model, given the checkpoint's classes."""
     cfg = copy.deepcopy(cfg)
     cfg.dataset.num_classes = len(checkpoint.card.classes)
+    if cfg.model.get("second_look") and not checkpoint.config.get("second_look"):  # it is an optional part
+        cfg.model.second_look = None
     differences = []
     for has_masks in (False, True):  # a model trained on boxes alone has no mask head
         cfg.dataset.has_masks = has_masks

@@ -29,10 +29,10 @@ from .common import arguments
 from .plain_mft import PlainMFT
 
 _STEPS = 4  # in each timed call, so that a loader's lead cannot hide its cost
-# What the stock side has no option for is switched off on ours.
+# The papers' layers on both sides: what the stock side has no option for is switched off on ours.
 _EQUAL = {
     "mft": ["model.second_look=None"],
-    "csdam_fcos": [],
+    "csdam_fcos": ["model.second_look=None", "model.backbone.norm=''", "model.head.depth=4"],
     "improved_fpn": ["model.roi_heads.masks_per_image=None"],
 }
 

@@ -55,7 +55,7 @@ def test_a_killed_run_resumes_to_the_same_weights(name, shapes, undisturbed, tmp
     os.killpg(process.pid, signal.SIGKILL)
     finish(process, -signal.SIGKILL)
     assert not (tmp_path / "model_final.pth").exists()
-    assert train(name, shapes, tmp_path, *options, "--resume") == 0
+    finish(start(train_arguments(name, shapes, tmp_path, *options, "--resume")))
     for file in ("model_final.pth", "model_best.pth"):
         assert_same_weights(tmp_path / file, undisturbed(name) / file)
     assert metric(tmp_path, "iteration") == list(range(24))

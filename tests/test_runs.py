@@ -70,7 +70,7 @@ def test_a_signal_saves_and_stops(number, shapes, undisturbed, tmp_path):
     output = finish(process, 128 + number)
     assert "--resume" in output and "Traceback" not in output
     assert 2 <= Checkpoint.read(tmp_path / "model_last.pth").iteration < 24
-    assert train("mft", shapes, tmp_path, *options, "--resume") == 0
+    finish(start(train_arguments("mft", shapes, tmp_path, *options, "--resume")))
     assert_same_weights(tmp_path / "model_final.pth", undisturbed("mft") / "model_final.pth")
 
 

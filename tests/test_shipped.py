@@ -1,6 +1,9 @@
 """Every shipped config, shrunk, goes through its whole schedule."""
 
 import math
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 import pytest
 import torch
@@ -51,9 +54,20 @@ class Interrupt(HookBase):
             raise KeyboardInterrupt
 
 
+@pytest.fixture(scope="session")
+def trainer_process():
+    """Loader workers are forked, which is unsafe from a pytest worker: it has its own threads and every runtime's."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        yield pool
+
+
 @pytest.mark.parametrize("config", zoo_names())
-def test_the_whole_schedule(config, shapes, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "loss_scaler", lambda *_: torch.amp.GradScaler("cpu", init_scale=1024))
+def test_the_whole_schedule(config, shapes, tmp_path, trainer_process):
+    trainer_process.submit(check_the_whole_schedule, config, shapes, tmp_path).result()
+
+
+@mock.patch.object(loop, "loss_scaler", lambda *_: torch.amp.GradScaler("cpu", init_scale=1024))
+def check_the_whole_schedule(config, shapes, tmp_path):
     cfg = shrunk(config, tmp_path)
 
     def run(folder, workers, *hooks):

@@ -18,6 +18,8 @@ env: .conda/.installed
 
 .conda/.installed: .conda/.built setup.cfg
 	$(BIN)/python -m pip install --quiet --no-warn-conflicts --root-user-action=ignore --editable ".[dev]"
+	@# The tests run exports on OpenCV 4, which cannot share a folder with a later one.
+	$(BIN)/python -m pip install --quiet --root-user-action=ignore --no-deps --upgrade --target .conda/opencv4 "opencv-python-headless>=4.12,<5"
 	touch $@
 
 # Triton and torch.compile look on the PATH for the environment's compilers.

@@ -64,6 +64,7 @@ def save_int8(checkpoint: Path, images: Sequence[np.ndarray]) -> Path:
     """Calibrated on a corner of two images: enough for timing, and no guide to accuracy."""
     read = Checkpoint.read(checkpoint)
     path = checkpoint.with_suffix(".int8.onnx")
-    samples = [image[:320, :320].copy() for image in images[:2]]
-    write_bytes(path, quantize(to_onnx(read.build(checkpoint), read.card), samples).SerializeToString())
+    samples = [image[None, :320, :320].copy() for image in images[:2]]
+    model = read.build(checkpoint)
+    write_bytes(path, quantize(to_onnx(model, read.header(model), for_int8=True), samples).SerializeToString())
     return path

@@ -82,7 +82,7 @@ def yolo(model: Path, images: Sequence[np.ndarray], runtime: str) -> Work:
     if runtime == "openvino":
         import openvino
 
-        from pyradet.inference.runtime import OpenVinoRuntime
+        from pyradet.inference.graph_runtimes import OpenVinoRuntime
 
         run = openvino.compile_model(model, "CPU", OpenVinoRuntime.OPTIONS)
     else:

@@ -11,13 +11,16 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from .data.found import Found
 from .errors import UserError
 from .files import write_bytes
 
 logger = logging.getLogger(__name__)
 JPEG_MAX_SIDE = 65_500
+_CROWD = 15  # objects, beyond which names would hide the small ones
 
 
+@cache
 def colour(index: int) -> tuple[int, ...]:
     """Neighbouring indices get distant hues."""
     return tuple(round(255 * value) for value in colorsys.hsv_to_rgb((0.58 + 0.382 * index) % 1, 0.85, 0.85))
@@ -39,14 +42,20 @@ def _font_for(name: str) -> str | None:
     return None
 
 
-@lru_cache(maxsize=2048)
-def _tag(name: str, label: int, suffix: str, size: int) -> np.ndarray:
-    path = None if name.isascii() else _font_for(name)
-    font: Any = ImageFont.truetype(path, size) if path else ImageFont.load_default(size)
-    text = " ".join((name if path or name.isascii() else f"class {label}").split())[:60] + suffix
-    tag = Image.new("RGB", (round(font.getlength(text)) + size // 2, round(1.3 * size)), colour(label))
-    ImageDraw.Draw(tag).text((size // 4, tag.height / 2), text, "white", font, anchor="lm")
-    return np.asarray(tag)
+@lru_cache(maxsize=64)
+def _font(path: str | None, size: int) -> Any:
+    return ImageFont.truetype(path, size) if path else ImageFont.load_default(size)
+
+
+@lru_cache(maxsize=4096)
+def _word(text: str, label: int, size: int) -> np.ndarray:
+    """White on the class's colour. Tags are put together from words, of which there are few."""
+    path = None if text.isascii() else _font_for(text)
+    text = " ".join((text if path or text.isascii() else f"class {label}").split())[:60]
+    font = _font(path, size)
+    word = Image.new("RGB", (round(font.getlength(text)) + size // 3, round(1.3 * size)), colour(label))
+    ImageDraw.Draw(word).text((size // 6, word.height / 2), text, "white", font, anchor="lm")
+    return np.asarray(word)
 
 
 def draw(
@@ -56,6 +65,7 @@ def draw(
     classes: Sequence[str],
     scores: Sequence[float] | None = None,
     masks: Iterable[tuple[np.ndarray, int, int]] = (),
+    track_ids: Sequence[int] | None = None,
 ) -> np.ndarray:
     """A copy of an RGB image with the objects on it, the first on top. `masks` are bitmaps with their corners' x, y."""
     canvas = np.array(image, order="C")
@@ -69,20 +79,35 @@ def draw(
     corners = np.rint(boxes).astype(int).tolist()
     for (x1, y1, x2, y2), label in zip(corners[::-1], labels[::-1], strict=True):
         cv2.rectangle(canvas, (x1, y1), (x2, y2), colour(label), max(1, round(2 * unit)))
+    size = max(10, round(13 * unit))
     for row, (x1, y1, x2, _) in reversed(list(enumerate(corners))):
-        label = labels[row]
-        size = max(10, round(13 * unit))
-        tag = _tag(classes[label], label, "" if scores is None else f" {scores[row]:.2f}", size)[:height, :width]
-        if len(corners) <= 15 or tag.shape[1] <= 1.5 * (x2 - x1):  # in a crowd, names would hide the small objects
-            top, left = np.clip((y1 - tag.shape[0], x1), 0, (height - tag.shape[0], width - tag.shape[1]))
+        always = [] if track_ids is None else [f"#{track_ids[row]}"]
+        texts = [*always, classes[labels[row]], *([] if scores is None else [f"{scores[row]:.2f}"])]
+        words = [_word(text, labels[row], size) for text in texts]
+        if len(corners) > _CROWD and sum(word.shape[1] for word in words) > 1.5 * (x2 - x1):
+            words = words[: len(always)]
+        if words:
+            tag = np.concatenate(words, 1)[:height, :width]
+            top = min(max(0, y1 - tag.shape[0]), height - tag.shape[0])
+            left = min(max(0, x1), width - tag.shape[1])
             canvas[top : top + tag.shape[0], left : left + tag.shape[1]] = tag
     return canvas
 
 
-def save_image(path: Path, pixels: np.ndarray) -> None:
+def draw_found(image: np.ndarray, found: Found, classes: Sequence[str]) -> np.ndarray:
+    track_ids = None if found.track_ids is None else found.track_ids.tolist()
+    return draw(image, found.boxes, found.classes.tolist(), classes, found.scores.tolist(), found.patches(), track_ids)
+
+
+def encode_image(path: Path, pixels: np.ndarray) -> memoryview:
+    """In the format that the path's suffix names."""
     if not cv2.haveImageWriter(f"image{path.suffix}"):
         raise UserError(f"{path}: cannot write this kind of image. End its name with .jpg or .png.")
     is_encoded, encoded = cv2.imencode(path.suffix, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))
     if not is_encoded:
         raise UserError(f"{path}: this format cannot hold an image of {pixels.shape[1]}x{pixels.shape[0]} pixels.")
-    write_bytes(path, encoded.data)
+    return encoded.data
+
+
+def save_image(path: Path, pixels: np.ndarray) -> None:
+    write_bytes(path, encode_image(path, pixels))

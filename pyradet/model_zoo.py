@@ -7,7 +7,8 @@ from detectron2.config import LazyConfig
 from omegaconf import DictConfig
 
 from .checkpoint.format import Checkpoint
-from .checkpoint.zoo import ENTRIES, find_weights
+from .checkpoint.zoo import find_weights
+from .checkpoint.zoo.entries import ENTRIES
 from .config import CONFIGS, zoo_names
 from .engine.adopt import check_architecture
 from .errors import UserError, suggest

@@ -1,9 +1,11 @@
 import json
+import re
 import subprocess
 import sys
 import unicodedata
 from pathlib import Path
 
+import av
 import numpy as np
 import torch
 from detectron2.structures import Boxes, Instances
@@ -12,6 +14,7 @@ from pyradet.checkpoint.format import Checkpoint
 from pyradet.cli import main
 from pyradet.config import load_config
 from pyradet.data.dataset import open_dataset
+from pyradet.data.images import read_image
 from pyradet.data.split import OBJECT, Packed, Split
 from pyradet.modeling import registry
 from pyradet.nodes import resolve
@@ -167,7 +170,9 @@ def bare_split(sizes, **columns):
     for name, values in columns.items():
         objects[name] = values
     nothing = Packed.of([])
-    return Split(list("abc"), {}, nothing, nothing, np.array(sizes), objects, nothing)
+    return Split(
+        list("abc"), {}, nothing, Packed.of([b"%d" % n for n in range(len(sizes))]), np.array(sizes), objects, nothing
+    )
 
 
 def read_back(root, **options):
@@ -193,3 +198,19 @@ def messages(root, severity="error"):
 
 def contents(folder):
     return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def snippets(page, language="python"):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+def moving_clip(path, picture, frames=12):
+    """A lossless video in which the picture drifts a few pixels to the right."""
+    pixels = np.pad(read_image(picture), ((0, 0), (frames, 0), (0, 0)), mode="edge")
+    with av.open(str(path), "w", options={"movflags": "faststart"}) as container:
+        video = container.add_stream("png", rate=25, width=96, height=72, pix_fmt="rgb24")
+        for number in range(frames):
+            left = frames - number // 4
+            container.mux(video.encode(av.VideoFrame.from_ndarray(pixels[:, left : left + 96].copy())))
+        container.mux(video.encode())
+    return path

@@ -105,7 +105,7 @@ def test_tuned_path_gives_the_plain_models_detections(name, overfitted, shapes, 
     )
     for file in files:
         with torch.no_grad():
-            expected = plain([predictor.prepare(read_image(file))])[0]["instances"]
+            expected = plain([{"image": torch.tensor(read_image(file)).permute(2, 0, 1)}])[0]["instances"]
         assert_same_detections(predictor(file), expected[expected.scores >= 0.2])
 
 
@@ -129,7 +129,7 @@ def test_export(name, overfitted, shapes, tmp_path):
 
     image = images_of(shapes)[0]
     plain = pyradet.load(folder / "model_final.pth", runtime="torch", device="cpu", size=120, threshold=0.1)
-    lone, compared = agreement(plain(image), pyradet.load(file, size=120, threshold=0.1)(image))
+    lone, compared = agreement(plain.arrays(image), pyradet.load(file, size=120, threshold=0.1).arrays(image))
     assert lone == 0 < compared
 
     assert train(name, shapes, tmp_path, "--eval-only", f"train.init_checkpoint={file}") == 0

@@ -2,24 +2,26 @@
 
 import importlib
 import re
+import shlex
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import DETECTORS, ROOT, TINY, build, cli, read_json, tiny
+from detectron2.config import instantiate
+from detectron2.data.transforms import RandomFlip
+from helpers import DETECTORS, ROOT, TINY, build, cli, moving_clip, read_json, snippets, tiny
 
 import pyradet
 from pyradet.checkpoint.preprocessing import TORCHVISION
-from pyradet.config import zoo_names
+from pyradet.config import load_config, zoo_names
+from pyradet.data.dataset import open_dataset
+from pyradet.data.synthetic import generate
 from pyradet.engine import preparation
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("projects/*/README.md")]
-
-
-def snippets(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
 def run(code):
@@ -36,13 +38,13 @@ def photo(shapes, tmp_path, monkeypatch):
 
 def test_python_prediction(overfitted, photo, capsys):
     shutil.copy(overfitted("mft") / "model_final.pth", ".")
-    (code,) = snippets("docs/prediction.md")
+    code = snippets("docs/prediction.md")[0]
     assert len(run(code)["found"]) == len(capsys.readouterr().out.splitlines()) > 0
 
 
 def test_onnx_runtime_alone(name, overfitted, photo):
     assert cli("export", overfitted(name) / "model_final.pth", "--out", "model.onnx") == 0
-    (code,) = snippets("docs/export.md")
+    code = snippets("docs/export.md")[0]
     expected = pyradet.load("model.onnx")(photo).pred_boxes.tensor
     assert len(expected)
     np.testing.assert_allclose(run(code)["boxes"], expected, atol=0.05)
@@ -86,6 +88,69 @@ def test_training_from_python_and_with_detectron2s_tools(shapes, tmp_path, monke
     assert run(snippets("docs/training.md")[0])["run"].final.exists()
     names = run(snippets("docs/detectron2.md")[0])
     assert names["trainer"].iter == 4 and "AP-circle" in names["results"]["bbox"]
+
+
+def narrow_recipes(monkeypatch, *overrides):
+    """Make every recipe the tiny MFT. The page's own overrides come last."""
+    read = preparation.load_config
+    narrow = [*TINY, *DETECTORS["mft"], *overrides]
+
+    def load(config, own=None):
+        return read(read("finetune/mft_R18.py", narrow) if isinstance(config, str) else config, own)
+
+    monkeypatch.setattr(preparation, "load_config", load)
+
+
+def test_the_walkthrough(model, shapes, picture, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(shapes, "my-dataset")
+    shutil.move(generate(tmp_path / "more", train=0, val=4, size=(96, 80)) / "val", "new-images")
+    moving_clip(tmp_path / "clip.mp4", picture)
+    narrow_recipes(monkeypatch, f"train.init_checkpoint={model}", "optimizer.lr=1e-5", "train.max_iter=2")
+    *before, after = snippets("docs/walkthrough.md")
+    names = run("".join(before))
+    assert names["figures"]["bbox"] == pytest.approx(names["run"].results["bbox"], abs=0.1)
+    steady = [path for path in names["paths"].values() if len(path) == 12]
+    assert len(steady) >= len(open_dataset(shapes).split("train")[1]["annotations"])
+    assert all(np.ptp(path, axis=0).max() < 8 for path in steady)
+
+    (command,) = snippets("docs/walkthrough.md", "sh")
+    assert cli(*shlex.split(command)[1:]) == 0
+    exec(after, names)
+    files = read_json(names["again"].folder / "split.json")["files"]
+    assert (len(files["train"]), len(files["val"])) == (8 + 4, 3) and names["again"].results["bbox"]["AP"] > 0
+
+
+def test_supervision_and_fastapi(model, photo):
+    from fastapi.testclient import TestClient
+
+    shutil.copy(model, ".")
+    pyradet.export(model, out="model.onnx")
+    converting, _, serving = snippets("docs/integrations.md")
+    names = run(converting)
+    assert len(names["detections"]) == len(names["rows"]) > 0
+    client = TestClient(run(serving)["app"])
+    served = client.post("/detect", content=Path(photo).read_bytes()).json()
+    assert served == [pytest.approx(row, abs=1e-3) for row in names["rows"]]
+    assert [client.post("/detect", content=body).status_code for body in (b"text", bytes(31_000_000))] == [400, 413]
+
+
+def test_mlflow(shapes, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    shutil.copytree(shapes, "my-dataset")
+    narrow_recipes(monkeypatch)
+    names = run(snippets("docs/integrations.md")[1])
+    client, run_id = names["mlflow"].MlflowClient(), names["tracked"].info.run_id
+    assert [entry.step for entry in client.get_metric_history(run_id, "total_loss")] == [0, 1, 2, 3]
+    assert client.get_run(run_id).data.metrics["bbox/AP"] == names["run"].results["bbox"]["AP"]
+
+
+def test_switching_off_flipping():
+    (override,) = re.findall(r"dataloader\S+prob=0", (ROOT / "docs/training.md").read_text(encoding="utf-8"))
+    for config in (name for name in zoo_names() if name.startswith("finetune/")):
+        augmentations = instantiate(load_config(config, [override]).dataloader.train.mapper.augmentations)
+        assert [each.prob for each in augmentations if isinstance(each, RandomFlip)] == [0]
 
 
 def test_the_zoo_page_lists_every_config():

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from writers import SIMPLE, coco, voc
+from writers import coco, voc
 
 from pyradet.data import audit
 from pyradet.data.dataset import open_dataset
@@ -18,10 +18,10 @@ from pyradet.data.labels import Labels
 from pyradet.errors import UserError
 from pyradet.evaluation import matching
 from pyradet.evaluation.analysis import analyse
+from pyradet.evaluation.class_map import ClassMap
 from pyradet.evaluation.coco import CocoAP
 from pyradet.evaluation.detections import Detections
-from pyradet.evaluation.evaluator import ClassMap, Evaluator
-from pyradet.evaluation.report import write_report
+from pyradet.evaluation.evaluator import Evaluator
 from pyradet.evaluation.voc import VocMAP
 
 COCO_KEYS = ["AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", "ARs", "ARm", "ARl"]
@@ -253,16 +253,3 @@ def test_threshold_and_confusion():
     analysis = analyse(split, detections_of(rows))
     assert (analysis.operating.threshold, analysis.operating.f1) == pytest.approx((0.4, 0.5))
     assert analysis.confusion.tolist() == [[2, 0, 0], [1, 0, 1], [0, 1, 0]] and analysis.worst == [0]
-
-
-def test_the_report_is_self_contained_and_keeps_names_as_text(tmp_path):
-    name = '<script>alert("红细胞")</script> $x$'
-    objects = [(name, [8, 8, 24, 40]), ("dog", [30, 8, 50, 40])]
-    split = open_dataset(coco(tmp_path / "data", {"train": SIMPLE["train"], "val": [("c", (64, 48), objects)]})).split(
-        "val"
-    )
-    found = detections_of([(0, split.classes.index(name), [0, 0, 5, 5], 0.9), (0, 1, [30, 8, 50, 40], 0.8)])
-    write_report(tmp_path, name, split, CocoAP()(split, found), analyse(split, found))
-    page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "<script" not in page and "&lt;script&gt;alert(&#34;红细胞&#34;)" in page and "1 missed" in page
-    assert [link[:11] for link in re.findall(r'(?:href|src)="([^"]*)', page)] == ["data:image/"]

@@ -13,7 +13,7 @@ from torchvision.ops import generalized_box_iou_loss
 from mft import LogBoxes, add_mft_config
 from mft.targets import draw_heatmap, gaussian_radius, heatmap_loss
 from pyradet.config import load_config, zoo_names
-from pyradet.inference.runtime import TorchRuntime
+from pyradet.inference.torch_runtime import TorchRuntime
 from pyradet.layers import DeformConv2d, giou_loss
 
 NARROW = ["model.backbone.bottom_up.width=8", "model.backbone.channels=[16,16,8]", "model.hidden=8"]
@@ -82,7 +82,8 @@ def test_folded_sparse_inference_equals_the_dense_equations(deformable):
     labels, y, x = torch.unravel_index(index, heat.shape)
     centre, half = torch.stack([x, y]) + offset[:, y, x], size[:, y, x] / 2
     boxes = (4 * torch.cat([centre - half, centre + half]).T).clamp(torch.tensor(0), torch.tensor([128, 96] * 2))
-    found = [output[0, :20] for output in TorchRuntime(model, "cpu").infer(images)]
+    outputs = TorchRuntime(model, None, "cpu").infer(images.permute(0, 2, 3, 1).numpy())
+    found = [torch.from_numpy(output[0, :20]) for output in outputs]
     torch.testing.assert_close(found, [boxes, scores, labels], atol=1e-3, rtol=0)
 
 

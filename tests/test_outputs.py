@@ -50,7 +50,7 @@ def test_one_awkward_image_loses_no_other_results(model, picture, tmp_path, monk
     def draw(*_):
         raise MemoryError
 
-    monkeypatch.setattr("pyradet.inference.outputs.draw", draw)
+    monkeypatch.setattr("pyradet.inference.outputs.draw_found", draw)
     assert cli("predict", model, tmp_path / "wide.bmp", picture, "--out", tmp_path / "b", "--threshold", 0) == 2
     assert "wide.bmp: could not be drawn" in capsys.readouterr().err
     assert read_json(tmp_path / "b/predictions.json") == read_json(tmp_path / "a/predictions.json")

@@ -1,24 +1,24 @@
 import json
 import shutil
-import threading
+import sys
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pycocotools.mask as oracle
 import pytest
-import torch
-from detectron2.structures import Boxes, Instances
 from helpers import assert_same_detections, cli, read_json
 from PIL import Image
 
 import pyradet
 from pyradet.checkpoint.format import Checkpoint
+from pyradet.data.found import Found
 from pyradet.data.images import read_image
 from pyradet.errors import UserError
-from pyradet.inference import opening, pipeline, tiling
+from pyradet.inference import tiling
+from pyradet.inference.cache import Cache
 from pyradet.inference.video import read_video
-from pyradet.modeling.outputs import BoxMasks
+from pyradet.modeling.outputs import to_instances
 
 
 def count_frames(path):
@@ -96,19 +96,6 @@ def test_camera(model, picture, tmp_path, monkeypatch):
     assert Camera.opened == [0, "released"] and count_frames(tmp_path / "camera0.mp4") == 4
 
 
-def test_decoding_runs_ahead_by_a_bounded_number_of_frames():
-    made, threads = [], set()
-
-    def frames():
-        for number in range(1, 100):
-            made.append(number)
-            threads.add(threading.current_thread())
-            yield number
-
-    assert all(len(made) <= number + 3 for number in pipeline._ahead(frames(), 3))
-    assert len(made) == 99 and threading.current_thread() not in threads
-
-
 def test_paths_pil_images_and_arrays_agree(model, picture):
     predictor, pixels = pyradet.load(model, threshold=0.1), read_image(picture)
     expected = predictor(picture)
@@ -123,20 +110,30 @@ def test_paths_pil_images_and_arrays_agree(model, picture):
 
 def test_the_compiled_model_is_kept_between_runs(model, picture, monkeypatch):
     expected = pyradet.load(model, threshold=0.1, device="cpu")(picture)
-    monkeypatch.delattr(opening, "to_onnx")
+    monkeypatch.delattr("pyradet.checkpoint.onnx_file.to_onnx")
     monkeypatch.delattr("pyradet.inference.winograd.rewrite")
     assert_same_detections(pyradet.load(model, threshold=0.1, device="cpu")(picture), expected)
+
+
+def test_editing_a_detectors_code_makes_its_compiled_model_stale(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "my_detector.py").write_text("depth = 1")
+    cache = Cache(b"weights")
+    cache.depend_on(["my_detector"])
+    cache.put("graph", b"traced")
+    assert Cache(b"weights").get("graph").tobytes() == b"traced" and "my_detector" not in sys.modules
+    (tmp_path / "my_detector.py").write_text("depth = 2")
+    assert Cache(b"weights").get("graph") is None
 
 
 def find_blobs(images):
     """A perfect detector of whatever is white."""
     found = []
     for image in images:
-        stats = torch.tensor(cv2.connectedComponentsWithStats(image[..., 0].copy())[2][1:, :4]).float()
-        boxes, count = torch.cat([stats[:, :2], stats[:, :2] + stats[:, 2:]], 1), len(stats)
-        fields = {"pred_boxes": Boxes(boxes), "scores": torch.ones(count), "pred_classes": torch.zeros(count).long()}
-        masks = BoxMasks(torch.ones(count, 28, 28), boxes, image.shape[:2])
-        found.append(Instances(image.shape[:2], pred_masks=masks, **fields))
+        stats = cv2.connectedComponentsWithStats(image[..., 0].copy())[2][1:, :4].astype(np.float32)
+        boxes, count = np.hstack([stats[:, :2], stats[:, :2] + stats[:, 2:]]), len(stats)
+        grids = np.ones((count, 28, 28), np.float32)
+        found.append(Found(image.shape[:2], boxes, np.ones(count), np.zeros(count, int), grids))
     return found
 
 
@@ -148,7 +145,7 @@ def test_tiles_find_each_object_once_and_whole(seed):
         if not image[y - 3 : y + h + 3, x - 3 : x + w + 3].any():
             image[y : y + h, x : x + w] = 255
             expected.append([x, y, x + w, y + h])
-    found = tiling.detect_in_tiles(find_blobs, image, 200)
+    found = to_instances(tiling.detect_in_tiles(find_blobs, image, 200))
     assert sorted(found.pred_boxes.tensor.tolist()) == sorted(expected)
     assert (found.pred_masks.tensor.any(0).numpy() != (image[..., 0] > 0)).mean() < 0.005
 

@@ -30,7 +30,7 @@ from pyradet.data.images import read_image
 from pyradet.data.sampler import StepSampler
 from pyradet.engine import loop
 from pyradet.engine.validation import Validation
-from pyradet.modeling.flip import with_flip
+from pyradet.inference.adapter import with_flip
 
 
 def test_the_kept_model_is_the_moving_average(shapes, tmp_path, monkeypatch):
@@ -100,6 +100,17 @@ def test_a_time_budget_ends_the_schedule_on_time_across_a_resume(shapes, tmp_pat
     assert train(*timed) == 0
     assert metric(tmp_path / "timed", "lr") == pytest.approx(metric(tmp_path / "steps", "lr"))
     assert Checkpoint.read(tmp_path / "timed/model_final.pth").iteration == 10
+
+
+def test_a_run_that_the_clock_ends_validates_along_the_way_and_looks_finished(shapes, tmp_path, monkeypatch, capsys):
+    clock = itertools.count(0, 20)
+    monkeypatch.setattr(loop, "time", types.SimpleNamespace(monotonic=lambda: next(clock), perf_counter=float))
+    options = ["train.max_iter=1000", "train.max_minutes=10", "train.eval_period=500", "train.log_period=10"]
+    assert train("mft", shapes, tmp_path, *options) == 0
+    assert [line.split()[1] for line in capsys.readouterr().out.splitlines() if line.startswith("step ")] == [
+        f"{step}/30" for step in (10, 20, 30)
+    ]
+    assert len(metric(tmp_path, "bbox/AP")) >= 5
 
 
 def test_flipping_averages_pairs_and_halves_the_rest():

@@ -18,7 +18,8 @@ def write_clip(path, milliseconds, audio_seconds=0, rotation=0):
     options = {"movflags": "faststart"} if path.suffix == ".mp4" else {}
     with av.open(str(path), "w", options=options) as container:
         video = container.add_stream(CONTAINERS[path.suffix], rate=25, width=96, height=72)
-        video.pix_fmt = "yuvj420p" if path.suffix == ".avi" else "yuv420p"
+        video.codec_context.options = {"qmin": "10", "qmax": "10", "crf": "10"}  # frames of about one size
+        video.codec_context.pix_fmt = "yuvj420p" if path.suffix == ".avi" else "yuv420p"
         video.codec_context.time_base = Fraction(1, 25 if path.suffix == ".avi" else 1000)
         if rotation:
             video.set_display_rotation(rotation)
@@ -64,7 +65,7 @@ def test_a_truncated_video_is_reported_after_its_frames(suffix, tmp_path):
     frames = []
     with pytest.raises(UserError, match="cut short"):
         frames.extend(read_video(str(clip)))
-    assert 5 < len(frames) < 100
+    assert 40 < len(frames) < 100
 
 
 @pytest.mark.parametrize("rotation", [90, 180, 270])

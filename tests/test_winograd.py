@@ -7,7 +7,7 @@ from helpers import randomise
 from torch import nn
 
 from pyradet.inference import winograd
-from pyradet.inference.runtime import OpenVinoRuntime
+from pyradet.inference.graph_runtimes import OpenVinoRuntime
 from pyradet.layers import fold_norms
 
 

@@ -9,7 +9,8 @@ from pyradet import model_zoo
 from pyradet.checkpoint.format import Checkpoint
 from pyradet.checkpoint.initial import initialise
 from pyradet.checkpoint.sources import resolve
-from pyradet.checkpoint.zoo import ENTRIES, find_weights
+from pyradet.checkpoint.zoo import find_weights
+from pyradet.checkpoint.zoo.entries import ENTRIES
 from pyradet.errors import UserError
 
 

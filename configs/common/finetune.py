@@ -26,7 +26,7 @@ dataloader.train.mapper.augmentations = [
         fraction="${dataset.plan.crop_fraction}",
         overhang=0.03,
     ),
-    L(RandomFlip)(),
+    L(RandomFlip)(prob=0.5),
     L(ColourJitter)(strength="${dataset.plan.colour}"),
 ]
 

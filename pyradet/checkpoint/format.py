@@ -15,6 +15,7 @@ from ..files import write_bytes
 from ..modeling import Detector, registry
 from ..modeling.migration import from_format_1
 from .card import Card
+from .header import Header
 
 FORMAT_VERSION = 2
 
@@ -76,6 +77,15 @@ class Checkpoint(msgspec.Struct, kw_only=True):
             raise UserError(f"{source}: its config does not describe a detector.")
         load_exactly(model, self.model, source)
         return model.eval()
+
+    def header(self, model: Detector) -> Header:
+        """What a runtime or an export says of `model`, which was built from this."""
+        return Header(
+            **msgspec.structs.asdict(self.card),
+            max_detections=model.max_detections,
+            takes_batches=model.takes_batches,
+            data=msgspec.to_builtins(self.data),
+        )
 
 
 def load_torch_file(path: Path, content: bytes | None = None) -> Any:

@@ -1,91 +1,56 @@
-"""The ONNX file: one graph from RGB pixels to detections, with its card in the metadata."""
+"""The ONNX file: one graph from RGB pixels to detections, with its header in the metadata."""
 
 import copy
 import io
-import json
 import warnings
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import msgspec
+import onnx
 import torch
 from torch import Tensor, nn
 
-from ..errors import UserError
 from ..layers import fold_norms
-from .card import Card
+from ..layers.tracing import Form, tracing_as
+from ..modeling import Detector
+from .header import Header
 
-if TYPE_CHECKING:
-    import onnx
-
-    from ..modeling import Detector
-
-FORMAT_VERSION = 1
 OPSET = 19  # the first with DeformConv
+_FIXED_OPSET = 17  # the last in which a reduction's axes are an attribute, as OpenCV 4 wants them
 _OUTPUTS = ("boxes", "scores", "classes", "masks")
 
 
-class Header(Card, kw_only=True):
-    """Each field is one metadata entry, holding JSON."""
-
-    max_detections: int
-    takes_batches: bool
-    format_version: int = FORMAT_VERSION
-
-    @classmethod
-    def parse(cls, metadata: Mapping[str, str], source: object) -> "Header":
-        if "format_version" not in metadata:
-            raise UserError(f"{source}: this ONNX file was not written by `pyradet export`.")
-        if metadata["format_version"] != str(FORMAT_VERSION):
-            raise UserError(f"{source}: export format {metadata['format_version']} needs a newer pyradet; upgrade it.")
-        try:
-            return msgspec.convert({k: json.loads(v) for k, v in metadata.items() if k in cls.__struct_fields__}, cls)
-        except ValueError as error:
-            raise UserError(f"{source}: the metadata is damaged: {error}") from None
-
-
 class _Graph(nn.Module):
-    def __init__(self, model: "Detector") -> None:
+    def __init__(self, model: Detector, channels_last: bool) -> None:
         super().__init__()
         self.model = model
+        self.channels_last = channels_last
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        images = images.float().permute(0, 3, 1, 2)
+        images = images.float().permute(0, 3, 1, 2) if self.channels_last else images
         return self.model.infer(images[:, [2, 1, 0]] if self.model.input_format == "BGR" else images)
 
 
-def to_onnx(model: "Detector", card: Card) -> "onnx.ModelProto":
-    """The input is `images`, uint8 (B, H, W, 3), of any size. The outputs are those of `Detector.infer`."""
-    import onnx
+def to_onnx(model: Detector, header: Header, *, for_int8: bool = False) -> onnx.ModelProto:
+    """The outputs are those of `Detector.infer`.
 
-    graph = _Graph(copy.deepcopy(model).cpu().eval().requires_grad_(False)).eval()
+    The input is `images`: uint8 (B, H, W, 3) of any size, or with `header.input_size` float32 (1, 3, H, W).
+    """
+    fixed = header.input_size
+    graph = _Graph(copy.deepcopy(model).cpu().eval().requires_grad_(False), channels_last=not fixed).eval()
     fold_norms(graph)
-    pixels = torch.Generator().manual_seed(0)
-    example = torch.randint(256, (2 if model.takes_batches else 1, 150, 220, 3), dtype=torch.uint8, generator=pixels)
+    shape = (1, 3, *fixed) if fixed else (2 if model.takes_batches else 1, 150, 220, 3)
+    example = torch.randint(256, shape, generator=torch.Generator().manual_seed(0))
+    example = example.to(torch.float32 if fixed else torch.uint8)
     batch = {0: "batch"} if model.takes_batches else {}
     buffer: Any = io.BytesIO()
-    with torch.no_grad(), warnings.catch_warnings():
+    form = Form(fixed=bool(fixed), gathered=bool(fixed) or for_int8)
+    with torch.no_grad(), tracing_as(form), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the tracer's cautions; `export` checks the graph at other sizes
         names = list(_OUTPUTS[: len(graph(example))])
         axes = {"images": batch | {1: "height", 2: "width"}} | {name: batch | {1: "detections"} for name in names}
-        options: dict[str, Any] = {"input_names": ["images"], "output_names": names, "dynamic_axes": axes}
-        torch.onnx.export(graph, (example,), buffer, opset_version=OPSET, dynamo=False, **options)
+        options: dict[str, Any] = {"input_names": ["images"], "output_names": names, "dynamo": False}
+        options |= {"opset_version": _FIXED_OPSET} if fixed else {"opset_version": OPSET, "dynamic_axes": axes}
+        torch.onnx.export(graph, (example,), buffer, **options)
     proto = onnx.load_from_string(buffer.getvalue())
-    header = msgspec.to_builtins(card) | {
-        "max_detections": model.max_detections,
-        "takes_batches": model.takes_batches,
-        "format_version": FORMAT_VERSION,
-    }
-    onnx.helper.set_model_props(proto, {key: json.dumps(value) for key, value in header.items()})
+    onnx.helper.set_model_props(proto, header.metadata())
     return proto
-
-
-def read_header(content: bytes, source: object) -> Header:
-    import onnx
-    from google.protobuf.message import DecodeError
-
-    try:
-        proto = onnx.load_model_from_string(content)
-    except DecodeError as error:
-        raise UserError(f"{source}: not a readable ONNX file; it may be truncated ({error}).") from error
-    return Header.parse({entry.key: entry.value for entry in proto.metadata_props}, source)

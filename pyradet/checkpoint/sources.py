@@ -7,10 +7,8 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from http.client import HTTPException
 from pathlib import Path
 from urllib.parse import urlsplit
-from urllib.request import urlopen
 
 from ..errors import UserError
 from ..files import WriteError, cache_folder, write_bytes
@@ -72,6 +70,9 @@ def _from_hub(name: str, default_file: str, option: str) -> Path:
 
 def _from_url(url: str, option: str) -> Path:
     def download() -> bytes:
+        from http.client import HTTPException  # slow to import, and a local file does without them
+        from urllib.request import urlopen
+
         try:
             with urlopen(url, timeout=60) as response:
                 return response.read()  # raises if the connection ends early

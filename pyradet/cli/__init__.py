@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), tools])
     args = parse(sys.argv[1:] if argv is None else argv)
     try:
-        if args.command not in ("check", "convert", "evaluate"):
+        if args.command not in ("check", "convert", "evaluate", "predict"):
             require_detectron2()
         return importlib.import_module(f"{__name__}.{args.command}").main(args) or 0
     except UserError as error:

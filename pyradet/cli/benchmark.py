@@ -20,7 +20,7 @@ def _images(names: list[str] | None) -> list[np.ndarray]:
     if names is None:
         rng = np.random.default_rng(0)
         return [draw_scene(rng, 640, 480)[0] for _ in range(_IMAGES)]
-    inputs, errors = find_inputs(names, Path())
+    inputs, errors = find_inputs(names)
     if errors:
         raise errors[0]
     return list(itertools.islice((frame.pixels for source in inputs for frame in source.frames()), _IMAGES))

@@ -11,7 +11,7 @@ from ..errors import UserError
 
 def main(args: argparse.Namespace) -> int:
     dataset = open_dataset(args.data, exif=args.exif, val_share=args.val_share, as_read=True)
-    if args.sheet and args.sheet.resolve().is_relative_to(dataset.root.resolve()):
+    if args.sheet and dataset.holds(args.sheet):
         raise UserError(f"{args.sheet} is inside the dataset, which is never written to. Choose another place.")
     splits = {name: summarise(split) for name, split in dataset.splits.items()}
     problems = dataset.problems

@@ -1,25 +1,47 @@
 import argparse
 import json
+import os
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 from ..data.dataset import open_annotations
+from ..data.split import Split
 from ..evaluation.coco import CocoAP
+from ..evaluation.detections import Detections
 from ..evaluation.results_file import ResultsFile
 from ..evaluation.scoring import scored_pair
 from ..evaluation.table import table
 from ..evaluation.voc import VocMAP
 
 
-def main(args: argparse.Namespace) -> None:
-    file = ResultsFile(args.detections)
-    if args.ground_truth.is_file() and args.ground_truth.suffix.lower() == ".json":
-        split = open_annotations(args.ground_truth)
+def _is_model(name: str) -> bool:
+    """A weights file by its suffix; or what is no file, such as a name in the zoo."""
+    suffix = Path(name).suffix.lower()
+    return suffix in (".pth", ".pt", ".onnx") or (suffix != ".json" and not os.path.exists(name))
+
+
+def _read_detections(args: argparse.Namespace) -> tuple[Split, Detections]:
+    file = ResultsFile(Path(args.scored))
+    first, *others = map(Path, args.ground_truth)
+    if not others and first.is_file() and first.suffix.lower() == ".json":
+        split = open_annotations(first)
         detections = file.match(split)
     else:
         split, detections = scored_pair(file, args.ground_truth, args.split, exif=args.exif, val_share=args.val_share)
     for note in file.notes:
-        print(f"warning: {args.detections}: {note}", file=sys.stderr)
+        print(f"warning: {args.scored}: {note}", file=sys.stderr)
+    return split, detections
+
+
+def main(args: argparse.Namespace) -> None:
+    if _is_model(args.scored):
+        from ..inference.assessment import detect_in_dataset
+
+        options = {"exif": args.exif, "val_share": args.val_share, "device": args.device}
+        split, detections = detect_in_dataset(args.scored, args.ground_truth, args.split or "val", **options)
+    else:
+        split, detections = _read_detections(args)
     results = CocoAP(max_detections=args.max_detections)(split, detections)
     if args.inclusive_pixels:
         objects = split.objects.copy()

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import msgspec
 import numpy as np
-from tqdm import tqdm
 
 from ..errors import some
+from ..progress import progress_bar
 from .images import Header, ImageError, read_header
 from .labels import Labels
 from .orientation import turn_labels
@@ -52,7 +52,7 @@ def read_headers(files: Sequence[str], *, verify: bool) -> list[Header | ImageEr
         return headers
 
     headers = []
-    progress = tqdm(desc="Checking images", total=len(files), delay=3, leave=False, disable=None)
+    progress = progress_bar(desc="Checking images", total=len(files), delay=3)
     with progress, ThreadPoolExecutor(os.cpu_count()) as pool:
         for chunk in pool.map(read, range(0, len(files), _CHUNK)):
             headers += chunk

@@ -24,7 +24,7 @@ from .split import Split
 
 def convert(dataset: Dataset, to: str, out: Path) -> list[str]:
     """Write `dataset` in `out`, which must be new or empty. Returns what the format could not hold."""
-    if out.resolve().is_relative_to(dataset.root.resolve()):
+    if dataset.holds(out):
         raise UserError(f"{out} is inside the dataset, which is never written to. Choose another place.")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} already holds files, which are never replaced. Give --out a new folder.")
@@ -107,7 +107,7 @@ def _write_yolo(dataset: Dataset, out: Path) -> list[str]:
             _copy(file, image)
             label = Path(label_path(str(image)))
             label.parent.mkdir(parents=True, exist_ok=True)
-            label.write_text("".join(_yolo_rows(split, index, with_masks)), encoding="utf-8")
+            label.write_text("".join(yolo_rows(split, index, with_masks)), encoding="utf-8")
     description: dict[str, Any] = {name: f"images/{name}" for name in dataset.splits}
     description["names"] = dict(enumerate(dataset.classes))
     if with_masks:
@@ -122,7 +122,7 @@ def _write_yolo(dataset: Dataset, out: Path) -> list[str]:
     return [f"{count} {what}: YOLO's format cannot hold them." for what, count in losses.items() if count]
 
 
-def _yolo_rows(split: Split, index: int, with_masks: bool) -> Iterator[str]:
+def yolo_rows(split: Split, index: int, with_masks: bool) -> Iterator[str]:
     size = split.sizes[index]
     for row in split.rows(index):
         item = split.objects[row]
@@ -130,14 +130,14 @@ def _yolo_rows(split: Split, index: int, with_masks: bool) -> Iterator[str]:
             continue
         corners = item["box"].reshape(2, 2)
         if with_masks:
-            points = _outline(split.segmentation(row), corners, *size.tolist())
+            points = outline(split.segmentation(row), corners, *size.tolist())
         else:
             points = np.stack([corners.mean(0), corners[1] - corners[0]])
         values = (points / size).clip(0, 1).ravel()
         yield f"{item['label']} {' '.join(f'{value:.8f}' for value in values)}\n"
 
 
-def _outline(mask: rle.Mask, corners: np.ndarray, width: int, height: int) -> np.ndarray:
+def outline(mask: rle.Mask, corners: np.ndarray, width: int, height: int) -> np.ndarray:
     """(P, 2): one polygon. A mask's parts and holes are joined by lines that are walked there and back."""
     if isinstance(mask, dict):
         patch, left, top = rle.to_patch(mask, width, height)

@@ -1,8 +1,8 @@
 """A whole dataset: one class list for all splits, a validation split that is fair, and every problem listed."""
 
 import os
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +11,17 @@ from ..errors import UserError, some
 from . import audit, copies, holdout
 from .folder import SPLITS
 from .formats import Source, coco, find_source
+from .joining import join, joined_classes
 from .labels import Labels
 from .problems import Problem, describe
 from .record import DataRecord
 from .split import Split
+
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+
+def as_paths(paths: Paths) -> list[str]:
+    return [os.fspath(paths)] if isinstance(paths, str | os.PathLike) else [os.fspath(path) for path in paths]
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,7 @@ class Dataset:
         leaked: for a split, which of its images are copies of an earlier split's.
         is_held_out: whether `val` was taken from the training images.
         submission: as for `Source`.
+        parts: the roots of the datasets that were joined, if several were. `root` holds them all.
     """
 
     root: Path
@@ -37,6 +45,14 @@ class Dataset:
     leaked: dict[str, np.ndarray] = field(default_factory=dict)
     is_held_out: bool = False
     submission: str | None = None
+    parts: tuple[Path, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return " + ".join(root.name for root in self.parts or [self.root])
+
+    def holds(self, path: Path) -> bool:
+        return any(path.resolve().is_relative_to(root.resolve()) for root in self.parts or [self.root])
 
     def split(self, name: str) -> Split:
         """A split to train or score on: without its leaked images."""
@@ -61,18 +77,14 @@ class Dataset:
 def _classes(splits: Mapping[str, Labels]) -> tuple[list[str], list[int]]:
     """Declared classes in their files' order, the training split's first; then undeclared ones, sorted."""
     ordered = [splits[name] for name in SPLITS if name in splits]
-    ids: dict[str, int] = {}
-    for labels in ordered:
-        for id_, name in labels.category_ids.items():
-            if name not in ids:
-                ids[name] = max(ids.values()) + 1 if id_ in ids.values() else id_
+    ids = joined_classes([{name: id_ for id_, name in labels.category_ids.items()} for labels in ordered])
     for name in sorted({name for labels in ordered for name in labels.names} - set(ids)):
         ids[name] = max(ids.values(), default=0) + 1
     return list(ids), list(ids.values())
 
 
 def open_dataset(
-    source: Source | str | Path,
+    source: Source | Paths,
     *,
     splits: Collection[str] = SPLITS,
     exif: str = "auto",
@@ -81,7 +93,7 @@ def open_dataset(
     record: DataRecord | None = None,
     as_read: bool = False,
 ) -> Dataset:
-    """Read a dataset and check the named splits against their images. Nothing is written.
+    """Read a dataset, or several as one, and check the named splits against their images. Nothing is written.
 
     Args:
         exif: whether labels are on the `upright` or the `stored` image where its size cannot tell, or `auto`.
@@ -92,30 +104,22 @@ def open_dataset(
     """
     if exif not in ("auto", "upright", "stored"):
         raise UserError(f"dataset.exif is {exif!r}; choose auto, upright or stored.")
-    source = source if isinstance(source, Source) else find_source(source)
+    sources = _sources(source)
+    available = [name for name in SPLITS if any(name in each.splits for each in sources)]
+    wanted = {*splits, "train"} if "val" in splits and "val" not in available else set(splits)
+    if not wanted.intersection(available):
+        roots = " with ".join(str(each.root) for each in sources)
+        raise UserError(f"{roots} has no {' or '.join(splits)} split. Its splits: {', '.join(available)}.")
+
     # A split is compared with those before it, so they are read too.
     needed = SPLITS[: 1 + max(map(SPLITS.index, splits))]
-    chosen = {name: source.splits[name] for name in needed if name in source.splits}
-    wanted = {*splits, "train"} if "val" in splits and "val" not in chosen else set(splits)
-    if not wanted & chosen.keys():
-        raise UserError(f"{source.root} has no {' or '.join(splits)} split. Its splits: {', '.join(source.splits)}.")
-
-    classes, category_ids = _classes(source.splits)
     thumbnails = copies.Thumbnails()
-    headers = {}
-    for name, labels in chosen.items():
-        headers[name] = audit.read_headers(labels.files, verify=verify and name in wanted)
-        thumbnails.keep(labels.files, headers[name])
-    declared = (pair for name in chosen for pair in zip(chosen[name].sizes, headers[name], strict=True))
-    frame = audit.labelled_frame(declared) if exif == "auto" else exif
-    checked = {}
-    for name, labels in chosen.items():
-        labels.category_ids = labels.category_ids or dict(zip(category_ids, classes, strict=True))
-        packed = audit.pack(labels, classes)
-        checked[name] = audit.audit(labels, packed, headers[name], frame, f"{source.root} ({name})")
-    problems = [problem for name in chosen if name in wanted for problem in chosen[name].problems] + source.problems
-    if source.is_standard:
-        return Dataset(source.root, classes, category_ids, checked, problems, submission=source.submission)
+    parts = [_checked(each, needed, wanted, thumbnails, exif=exif, verify=verify) for each in sources]
+    read = parts[0] if len(parts) == 1 else _joined(parts)
+    if len(sources) == 1 and sources[0].is_standard:
+        return read
+    checked = dict(read.splits)
+    problems = list(read.problems)
 
     warnings = []
     leaked = _find_leaks(checked, thumbnails, problems)
@@ -132,9 +136,61 @@ def open_dataset(
         if record is not None:  # copies may have been added since
             leaked |= _find_leaks({name: checked[name] for name in SPLITS[:2] if name in checked}, thumbnails, problems)
         warnings.append(f"there is no validation split, so {held.sum()} of {len(whole)} images are held out{how}")
-    problems += [Problem(str(source.root), warning, "warning") for warning in warnings]
+    problems += [Problem(str(read.root), warning, "warning") for warning in warnings]
     ordered = {name: checked[name] for name in SPLITS if name in checked}
-    return Dataset(source.root, classes, category_ids, ordered, problems, leaked, is_held_out)
+    return replace(read, splits=ordered, problems=problems, leaked=leaked, is_held_out=is_held_out)
+
+
+def _sources(source: Source | Paths) -> list[Source]:
+    if isinstance(source, Source):
+        return [source]
+    if not (paths := as_paths(source)):
+        raise UserError("The list of datasets is empty.")
+    return [find_source(path) for path in paths]
+
+
+def _checked(
+    source: Source,
+    needed: Collection[str],
+    wanted: Collection[str],
+    thumbnails: copies.Thumbnails,
+    *,
+    exif: str,
+    verify: bool,
+) -> Dataset:
+    """The `needed` splits, checked against their images. Only the `wanted` ones are decoded and reported on."""
+    chosen = {name: source.splits[name] for name in needed if name in source.splits}
+    classes, category_ids = _classes(source.splits)
+    headers = {}
+    for name, labels in chosen.items():
+        headers[name] = audit.read_headers(labels.files, verify=verify and name in wanted)
+        thumbnails.keep(labels.files, headers[name])
+    declared = (pair for name in chosen for pair in zip(chosen[name].sizes, headers[name], strict=True))
+    frame = audit.labelled_frame(declared) if exif == "auto" else exif
+    checked = {}
+    for name, labels in chosen.items():
+        labels.category_ids = labels.category_ids or dict(zip(category_ids, classes, strict=True))
+        packed = audit.pack(labels, classes)
+        checked[name] = audit.audit(labels, packed, headers[name], frame, f"{source.root} ({name})")
+    problems = [problem for name in chosen if name in wanted for problem in chosen[name].problems] + source.problems
+    return Dataset(source.root, classes, category_ids, checked, problems, submission=source.submission)
+
+
+def _joined(parts: Sequence[Dataset]) -> Dataset:
+    root = Path(os.path.commonpath([part.root for part in parts]))
+    ids = joined_classes([dict(zip(part.classes, part.category_ids, strict=True)) for part in parts])
+    problems = [problem for part in parts for problem in part.problems]
+    for part in parts[1:]:  # a misspelt name would silently become a class
+        if new := [name for name in part.classes if name not in parts[0].classes]:
+            problems.append(Problem(str(part.root), f"it adds the classes {some(new)}", "warning"))
+    splits = {}
+    for name in SPLITS:
+        if own := [part.splits[name] for part in parts if name in part.splits]:
+            splits[name], replaced = join(own, ids)
+            if replaced:
+                message = f"{replaced} {name} images are in several of the datasets, and take the last one's labels"
+                problems.append(Problem(str(root), message, "warning"))
+    return Dataset(root, list(ids), list(ids.values()), splits, problems, parts=tuple(part.root for part in parts))
 
 
 def _hold_out(

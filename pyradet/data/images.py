@@ -1,8 +1,9 @@
 """The one image decoder and the one resizer, shared by training, evaluation, prediction and export."""
 
+import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,9 +25,12 @@ if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
+File = str | os.PathLike[str] | io.BytesIO
+
+
 class ImageError(UserError):
-    def __init__(self, file: str | os.PathLike[str], cause: str) -> None:
-        super().__init__(file, cause)
+    def __init__(self, file: File, cause: str) -> None:
+        super().__init__("The bytes given" if isinstance(file, io.BytesIO) else file, cause)
         self.cause = cause
 
     def __str__(self) -> str:
@@ -48,10 +52,13 @@ class Header:
 
 
 @contextmanager
-def _opened(file: str | os.PathLike[str]) -> Iterator[Image.Image]:
+def _opened(file: File) -> Iterator[Image.Image]:
     try:
         # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles one that EXIF turns on its side.
-        with open(file, "rb") as stream, Image.open(stream) as image:
+        with (
+            nullcontext(file) if isinstance(file, io.BytesIO) else open(file, "rb") as stream,
+            Image.open(stream) as image,
+        ):
             _check_size(image)
             image.info["has_deep_colour"] = _stores_sixteen_bits(image)
             yield image
@@ -122,7 +129,7 @@ def _orientation(image: Image.Image) -> int:
     return orientation if orientation in range(1, 9) else 1
 
 
-def read_image(file: str | os.PathLike[str]) -> np.ndarray:
+def read_image(file: File) -> np.ndarray:
     """Decode a file to upright RGB: uint8, (H, W, 3)."""
     with _opened(file) as image:
         _check_single(image)
@@ -139,13 +146,16 @@ def read_pages(file: str | os.PathLike[str]) -> Iterator[tuple[np.ndarray, int]]
             yield _decode(image, file, page), len(pages)
 
 
-def _decode(image: Image.Image, file: str | os.PathLike[str], page: int) -> np.ndarray:
+def _decode(image: Image.Image, file: File, page: int) -> np.ndarray:
     if not _is_deep_colour(image):
         if image.format != "TIFF" and _orientation(image) != 1:  # Pillow turns a TIFF as it loads it
             image = ImageOps.exif_transpose(image)
         return to_rgb(image)
     # Pillow would keep only the high byte of each value.
-    _, decoded = cv2.imreadmulti(os.fspath(file), start=page, count=1, flags=cv2.IMREAD_UNCHANGED)
+    if isinstance(file, io.BytesIO):
+        _, decoded = cv2.imdecodemulti(np.frombuffer(file.getvalue(), np.uint8), cv2.IMREAD_UNCHANGED, range=(0, 1))
+    else:
+        _, decoded = cv2.imreadmulti(os.fspath(file), start=page, count=1, flags=cv2.IMREAD_UNCHANGED)
     if not decoded:
         raise OSError("OpenCV cannot decode its 16-bit colours")
     pixels = array_to_rgb(decoded[0], bgr=True)

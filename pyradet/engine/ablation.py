@@ -14,6 +14,7 @@ from omegaconf import DictConfig
 
 from ..data import catalog
 from ..data.copies import digest
+from ..data.dataset import Paths, as_paths
 from ..data.images import read_image
 from ..data.record import fingerprint
 from ..errors import UserError
@@ -92,13 +93,20 @@ def _table(results: dict[str, list[dict[str, Any]]]) -> str:
 
 
 def ablate(
-    rows: Sequence[str], out: Path, *, seeds: int, split: str, data: str | None, overrides: Sequence[str], workers: int
+    rows: Sequence[str],
+    out: Path,
+    *,
+    seeds: int,
+    split: str,
+    data: Paths | None,
+    overrides: Sequence[str],
+    workers: int,
 ) -> str:
     """Every row runs once before any runs twice, and `table.md` and `table.json` are rewritten after each run.
 
     Returns the table: the mean and the sample standard deviation of each row's final models.
     """
-    data = data and os.path.abspath(data)
+    data = data and list(map(os.path.abspath, as_paths(data)))
     # All are read first, so that a mistake in the last row does not wait for the others to train.
     asked = {}
     for row in rows:

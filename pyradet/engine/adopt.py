@@ -11,16 +11,12 @@ from omegaconf import DictConfig, OmegaConf
 
 from ..checkpoint.card import Card
 from ..checkpoint.format import Checkpoint, mismatch
-from ..checkpoint.onnx_file import read_header
+from ..checkpoint.header import is_export, read_header
 from ..errors import UserError
 from ..modeling import registry
 from ..nodes import flatten, literal, resolve
 
 logger = logging.getLogger(__name__)
-
-
-def is_export(path: Path) -> bool:
-    return path.suffix.lower() == ".onnx"
 
 
 def check_architecture(cfg: DictConfig, checkpoint: Checkpoint, source: object) -> None:
@@ -46,7 +42,10 @@ def adopt_model(cfg: DictConfig, path: Path, overridden: Collection[str]) -> Non
     """In place: the model and the image size become those that were trained, but for the keys that are overridden."""
     cfg.train.init_checkpoint = literal(str(path))
     if is_export(path):
-        card: Card = read_header(path.read_bytes(), path)
+        header = read_header(path.read_bytes(), path)
+        if header.input_size is not None:
+            raise UserError(f"{path} has a fixed size, unlike a config. Use `pyradet evaluate DATA MODEL`.")
+        card: Card = header
         cfg.model.input_format = "RGB"
     else:
         checkpoint = Checkpoint.read(path)

@@ -15,6 +15,7 @@ from .. import RECOMMENDED
 from ..checkpoint.zoo import find_weights
 from ..config import Config
 from ..data import catalog
+from ..data.dataset import as_paths
 from ..errors import UserError
 from ..evaluation.coco import Figures
 from ..files import check_writable
@@ -79,7 +80,7 @@ def train(
             logger.info("%s", cluster)
             cfg.train.device = cluster.device
             cfg = prepare(cfg, overrides=overrides, split=split, workers=cluster.size, resume=resume)
-        _launch(partial(worker.train, hooks=hooks, resume=resume), cfg, cluster)
+        _launch(partial(worker.train, config_name=_name_of(config), hooks=hooks, resume=resume), cfg, cluster)
     return Run(output)
 
 
@@ -104,13 +105,19 @@ def evaluate_config(
         logger.info("%s", cluster)
         cfg.train.device = cluster.device
         cfg = prepare(cfg, overrides=overrides, split=split, weights=weights)
-    _launch(partial(worker.evaluate, destination=destination), cfg, cluster)
+    _launch(partial(worker.evaluate, config_name=_name_of(config), destination=destination), cfg, cluster)
     return destination
+
+
+def _name_of(config: Config) -> str:
+    return "built in Python; see config.yaml" if isinstance(config, DictConfig) else str(config)
 
 
 def _output_folder(cfg: DictConfig) -> Path:
     output = Path(cfg.train.output_dir)
-    if cfg.dataset.path and output.resolve().is_relative_to(Path(cfg.dataset.path).expanduser().resolve()):
+    if any(
+        output.resolve().is_relative_to(Path(path).expanduser().resolve()) for path in as_paths(cfg.dataset.path or ())
+    ):
         raise UserError(f"{output} is inside the dataset, which is never written to. Set train.output_dir elsewhere.")
     check_writable(output)
     return output

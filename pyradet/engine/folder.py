@@ -6,8 +6,10 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import filelock
+from tqdm import tqdm
 
 from ..data.record import SPLIT_FILE
 from ..errors import UserError
@@ -88,6 +90,14 @@ def receiving_results(folder: Path, destination: Path, split: str) -> Iterator[N
             write_bytes(folder / name, (destination / name).read_bytes())
 
 
+class _Console(logging.StreamHandler[Any]):
+    """Writes above any progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with tqdm.external_write_mode():
+            super().emit(record)
+
+
 class _LogFile(logging.FileHandler):
     """A full disk is reported once, by the write that it stops, and not with a traceback for each line of the log."""
 
@@ -110,7 +120,7 @@ def logging_to(folder: Path, *, main: bool) -> Iterator[None]:
         (theirs, logging.NullHandler()),
     ]
     if main:
-        console = logging.StreamHandler(sys.stdout)
+        console = _Console(sys.stdout)
         file = _LogFile(folder / LOG, encoding="utf-8", errors="backslashreplace")
         console.setLevel(logging.INFO)
         file.setFormatter(logging.Formatter("%(asctime)s %(message)s"))

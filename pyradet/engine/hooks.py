@@ -18,16 +18,19 @@ from ..checkpoint.format import Checkpoint
 from ..errors import Stopped
 from ..evaluation.table import HEADLINES, headline, is_training_loss
 from ..files import Earlier, WriteError, write_bytes
+from ..progress import progress_bar
 from .folder import BEST, FINAL, LAST
 from .loop import Trainer
 from .tensorboard import TensorboardWriter
 from .validation import Validation
 
 logger = logging.getLogger(__name__)
+_TIMED_EVALUATIONS = 6  # in a run that the clock ends
+_VALIDATING_SHARE = 0.2  # the most that they add to its training time
 
 
 class Progress(HookBase):
-    """A console line with an ETA, `metrics.json` and TensorBoard. For the main worker."""
+    """A progress bar or else lines with an ETA, `metrics.json` and TensorBoard. For the main worker."""
 
     trainer: Trainer
 
@@ -46,12 +49,15 @@ class Progress(HookBase):
             TensorboardWriter(self.folder / "tensorboard", window, self.trainer.start_iter),
         ]
         self.started = time.perf_counter()
+        self.bar = progress_bar(desc="Training", initial=self.trainer.start_iter, total=self.trainer.max_iter)
 
     def after_step(self) -> None:
         trainer = self.trainer
         options = trainer.options
         done = trainer.iter + 1
         storage = trainer.storage
+        self.bar.total = trainer.expected_steps
+        self.bar.update()
         if trainer.due(options.log_period):
             learned = {name: value.item() for name, value in trainer.model.learned_scalars().items()}
             storage.put_scalars(smoothing_hint=False, **learned)
@@ -60,7 +66,11 @@ class Progress(HookBase):
             losses = "  ".join(f"{name} {value:.3f}" for name, (value, _) in latest.items() if is_training_loss(name))
             left = min(pace * (trainer.max_iter - done), trainer.budget - trainer.elapsed)
             eta = timedelta(seconds=0 if trainer.finished else round(left))
-            logger.info("step %d/%d  eta %s  %.2f s/step  %s", done, trainer.max_iter, eta, pace, losses)
+            level = logging.INFO if self.bar.disable else logging.DEBUG  # beside a bar, only in the log file
+            logger.log(level, "step %d/%d  eta %s  %.2f s/step  %s", done, trainer.expected_steps, eta, pace, losses)
+            self.bar.set_postfix_str(f"loss {latest['total_loss'][0]:.3f}", refresh=False)
+            if trainer.finished and trainer.expected_steps == done < trainer.max_iter:
+                logger.info("The whole schedule was fitted into train.max_minutes=%g.", options.max_minutes)
             if trainer.finished and learned:
                 logger.info("Learned: %s", "  ".join(f"{name} {value:.3f}" for name, value in learned.items()))
         if trainer.due(options.log_period) or trainer.due(options.eval_period):
@@ -71,6 +81,8 @@ class Progress(HookBase):
                 raise WriteError(self.folder / "metrics.json", error.strerror) from error
 
     def after_train(self) -> None:
+        if hasattr(self, "bar"):
+            self.bar.close()
         for writer in getattr(self, "writers", ()):
             with suppress(OSError):  # `after_step` has reported it
                 writer.close()
@@ -85,6 +97,8 @@ class Evaluate(HookBase):
         self.folder = folder
         self.validation = validation
         self.template = template
+        self._seconds = 0.0  # that the last evaluation took
+        self._last_at = 0.0  # when it ended, by the run's clock
         # The file itself is the record of the best score, so the two cannot part company in a crash.
         best = Checkpoint.read(folder / BEST) if (folder / BEST).exists() else template
         self.best_score = best.score
@@ -107,8 +121,9 @@ class Evaluate(HookBase):
 
     def after_step(self) -> None:
         trainer = self.trainer
-        if not trainer.due(trainer.options.eval_period):
+        if not (trainer.due(trainer.options.eval_period) or self._is_due_by_the_clock()):
             return
+        began = time.perf_counter()
         trainer.weights()  # a diverged model stops here
         losses = self.validation.losses(trainer.result) if trainer.options.validation_loss else {}
         self.validation.run(trainer.result)
@@ -117,6 +132,19 @@ class Evaluate(HookBase):
             self._log(losses)
             self._keep(trainer.iter + 1)
         trainer.finished = comm.all_gather(trainer.finished)[0]
+        self._seconds = comm.all_gather(time.perf_counter() - began)[0]
+        self._last_at = trainer.elapsed + self._seconds
+
+    def _is_due_by_the_clock(self) -> bool:
+        """A time limit may leave few of the steps that `eval_period` counts. The workers share these clocks."""
+        trainer = self.trainer
+        if not trainer.options.eval_period or trainer.expected_steps == trainer.max_iter:
+            return False
+        # Until it has been timed: a validation image takes about half as long as a training one.
+        pace = trainer.elapsed / (trainer.iter + 1) / self.validation.cfg.dataloader.train.total_batch_size
+        seconds = self._seconds or pace * len(self.validation.split) / 2
+        interval = max(trainer.budget / _TIMED_EVALUATIONS, seconds / _VALIDATING_SHARE)
+        return self._last_at + interval <= trainer.elapsed <= trainer.budget - interval / 2
 
     def _log(self, losses: dict[str, float]) -> None:
         results = self.validation.results

@@ -150,6 +150,14 @@ class Trainer(TrainerBase):
         """Have the run saved and stopped after this step."""
         self.stop_request = signal_number
 
+    @property
+    def expected_steps(self) -> int:
+        """How many the run will have taken, once this step is done. Under a time limit, that is an estimate."""
+        done = self.iter + 1
+        if self.elapsed >= self.budget:
+            return done
+        return round(min(self.max_iter, done * self.budget / max(self.elapsed, 1e-9)))
+
     def due(self, period: int) -> bool:
         """Whether this step ends a period, or the run."""
         return self.finished or (period > 0 and (self.iter + 1) % period == 0)

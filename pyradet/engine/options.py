@@ -69,7 +69,7 @@ class Plan(Struct):
 
 
 class Data(Struct):
-    path: str | None = None  # what --data sets
+    path: str | list[str] | None = None  # what --data sets
     registered: dict[str, str] | None = None  # without a path: each split's name in Detectron2's catalog
     source: Any = None  # without either: a LazyCall that reads a standard dataset
     exif: str = "auto"

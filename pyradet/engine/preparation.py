@@ -13,13 +13,15 @@ from omegaconf import DictConfig, OmegaConf
 
 from .. import RECOMMENDED
 from ..checkpoint.format import Checkpoint
+from ..checkpoint.header import is_export, read_header
 from ..config import Config, load_config
 from ..data import catalog
-from ..data.dataset import Dataset, open_dataset
+from ..data.dataset import Dataset, Paths, as_paths, open_dataset
 from ..data.problems import describe
 from ..data.record import DataRecord, read_record
 from ..data.split import Split, detection_cap
 from ..errors import UserError
+from ..inference.assessment import recorded_data
 from ..nodes import check_keys, flatten, literal, resolve
 from ..overrides import Overrides, overridden_keys
 from . import folder, plan
@@ -28,7 +30,7 @@ from .launch import choose_device
 from .options import Data, ImageSize, Plan, Train, read_section
 
 logger = logging.getLogger(__name__)
-DataSpec = str | os.PathLike[str] | Mapping[str, str] | None
+DataSpec = Paths | Mapping[str, str] | None
 _SECTIONS = ("model", "dataset", "image_size", "dataloader", "optimizer", "lr_multiplier", "train")
 
 
@@ -41,7 +43,8 @@ def read_config(config: Config, data: DataSpec = None, overrides: Overrides = No
     if isinstance(data, Mapping):
         cfg.dataset.update(path=None, registered=dict(data), train=None, test=None)
     elif data is not None:
-        cfg.dataset.update(path=literal(os.fspath(data)), registered=None, train=None, test=None)
+        paths = list(map(literal, as_paths(data)))
+        cfg.dataset.update(path=paths[0] if len(paths) == 1 else paths, registered=None, train=None, test=None)
 
     check_keys(cfg.dataloader, ("train", "test", "evaluator"), "dataloader.")
     dataset = resolve(cfg.dataset)
@@ -75,7 +78,7 @@ def prepare(
     Args:
         config: a file, a name in the zoo, or a LazyConfig, which is left as it is. One that has been prepared keeps its
             data and its plan.
-        data: a dataset's path, or `{"train": NAME, "val": NAME}` of datasets that are already registered.
+        data: a dataset's path, several, or `{"train": NAME, "val": NAME}` of registered datasets.
         overrides: a dict from dotted keys to values, or `key=value` strings.
         split: the split to evaluate.
         workers: how many will share each batch. By default, those of the running process group.
@@ -130,9 +133,11 @@ def _has_data(cfg: DictConfig, roles: tuple[str, ...], overridden: Collection[st
 
 
 def _record_of(weights: Path, cfg: DictConfig) -> DataRecord | None:
-    """What the model's run held out. An export's record is in the run's folder, if it is anywhere."""
-    if weights.suffix.lower() == ".onnx":
-        return read_record(weights.parent) or read_record(Path(cfg.train.output_dir))
+    """What the model's run held out. An older export's record is in the run's folder, if it is anywhere."""
+    if is_export(weights):
+        return recorded_data(read_header(weights.read_bytes(), weights), weights) or read_record(
+            Path(cfg.train.output_dir)
+        )
     return Checkpoint.read(weights).data
 
 

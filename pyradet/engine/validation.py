@@ -16,20 +16,21 @@ from detectron2.utils import comm
 from detectron2.utils.events import EventStorage
 from omegaconf import DictConfig
 from torch import nn
-from tqdm import tqdm
 
 from ..data import catalog
 from ..data.loader import Loader
 from ..evaluation.analysis import analyse, best_f1
+from ..evaluation.class_map import ClassMap
 from ..evaluation.coco import Figures
 from ..evaluation.detections import Detections
-from ..evaluation.evaluator import ClassMap, Evaluator
-from ..evaluation.report import write_report
+from ..evaluation.evaluator import Evaluator
+from ..evaluation.report import Background, write_report
 from ..evaluation.table import table
 from ..files import write_json
+from ..inference.adapter import with_flip
 from ..modeling import Detector
-from ..modeling.flip import with_flip
 from ..nodes import resolve
+from ..progress import progress_bar
 
 logger = logging.getLogger(__name__)
 
@@ -68,9 +69,8 @@ class Validation:
                 for buffer in model.buffers():
                     dist.broadcast(buffer, 0)
         self.evaluator.reset()
-        quiet = None if comm.is_main_process() else True
         with torch.no_grad():
-            for batch in tqdm(self.loader, "Evaluating", leave=False, disable=quiet):
+            for batch in progress_bar(self.loader, desc="Evaluating", shown=comm.is_main_process()):
                 outputs = with_flip(model, batch) if flip else model(batch)
                 self.evaluator.process(batch, [{"instances": self.class_map(item["instances"])} for item in outputs])
         self.results = _as_figures(self.evaluator.evaluate())
@@ -110,7 +110,7 @@ class Validation:
     def threshold(self) -> float:
         return best_f1(self.split, self.detections).threshold
 
-    def write(self, folder: Path, model_name: str) -> None:
+    def write(self, folder: Path, model_name: str, background: Background) -> None:
         split = self.split
         for file in ("results.json", f"results_{self.role}.json"):
             write_json(folder / file, self.results, indent=2)
@@ -121,8 +121,8 @@ class Validation:
         own_ids = {name: id_ for id_, name in split.category_ids.items()}
         ids = [own_ids.get(name, id_) for name, id_ in zip(split.classes, self.dataset.category_ids, strict=True)]
         write_json(folder / f"detections_{self.role}.json", list(self.detections.results(files, split.classes, ids)))
-        title = f"{model_name} on {self.dataset.root.name} ({self.role})"
-        write_report(folder, title, split, self.results, analyse(split, self.detections))
+        title = f"{model_name} on {self.dataset.name} ({self.role})"
+        write_report(folder, title, split, self.results, analyse(split, self.detections), background)
         logger.info("%s\n%s\nWrote results.json and report.html in %s", title, table(self.results), folder)
 
 

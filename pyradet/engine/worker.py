@@ -21,18 +21,19 @@ from torch import nn
 
 from ..checkpoint.card import Card
 from ..checkpoint.format import Checkpoint, load_exactly
+from ..checkpoint.header import is_export
 from ..checkpoint.initial import initialise
 from ..data import catalog
 from ..data.loader import Loader
 from ..data.record import record_of, write_split
 from ..files import write_bytes
-from ..inference.opening import open_onnx
+from ..inference.adapter import as_model
+from ..inference.opening import open_model
 from ..modeling import Detector, registry
 from ..nodes import flatten, parameters_of, resolve
 from ..saved_config import to_plain
 from ..stopping import on_stop_signals
-from . import folder, resuming
-from .adopt import is_export
+from . import background, folder, resuming
 from .hooks import Evaluate, Progress, Save
 from .launch import choose_device
 from .loop import Trainer
@@ -82,7 +83,7 @@ def build_optimizer(cfg: DictConfig, model: nn.Module) -> torch.optim.Optimizer:
     return instantiate(node)
 
 
-def train(cfg: DictConfig, *, hooks: Sequence[HookBase], resume: bool) -> None:
+def train(cfg: DictConfig, *, config_name: str, hooks: Sequence[HookBase], resume: bool) -> None:
     options = options_of(cfg)
     output = Path(options.output_dir)
     dataset, role, _ = catalog.entry_of(cfg.dataset.test)
@@ -128,7 +129,7 @@ def train(cfg: DictConfig, *, hooks: Sequence[HookBase], resume: bool) -> None:
     if trainer.iter == start or options.flip_test:  # checkpoints' scores and thresholds are always without flipping
         validation.run(trainer.result, flip=options.flip_test)
     if comm.is_main_process():
-        validation.write(output, type(model).__name__)
+        validation.write(output, type(model).__name__, background.of_training(cfg, config_name, trainer))
 
 
 def _start_weights(model: Detector, options: Train, classes: list[str]) -> list[str]:
@@ -165,12 +166,13 @@ def _batches(cfg: DictConfig, start: int) -> Iterator[Iterator[Any]]:
         yield batches
 
 
-def evaluate(cfg: DictConfig, *, destination: Path) -> None:
+def evaluate(cfg: DictConfig, *, config_name: str, destination: Path) -> None:
     """Of the weights in `train.init_checkpoint`, which `prepare` has made the config fit."""
     weights = Path(cfg.train.init_checkpoint)
     if is_export(weights):
-        model: Any = open_onnx(weights)
-        classes = model.header.classes
+        runtime = open_model(weights)
+        model: Any = as_model(runtime)
+        classes = runtime.header.classes
     else:
         checkpoint = Checkpoint.read(weights)
         classes = checkpoint.card.classes
@@ -187,5 +189,5 @@ def evaluate(cfg: DictConfig, *, destination: Path) -> None:
         write_submission(destination, dataset, validation.split, validation.detections)
         return
     with folder.receiving_results(Path(cfg.train.output_dir), destination, validation.role):
-        validation.write(destination, weights.name)
+        validation.write(destination, weights.name, background.of_evaluation(cfg, config_name))
         write_split(destination, dataset, record_of(dataset, validation.role))

@@ -7,6 +7,7 @@ import numpy as np
 from ..checkpoint.card import DEFAULT_THRESHOLD
 from ..data.split import Split
 from .detections import Detections
+from .lost_ap import BACKGROUND, WRONG_CLASS, causes, lost_ap
 from .matching import Curve, Matches, class_curves, counted, curve, match
 
 IOU = 0.5
@@ -44,9 +45,12 @@ class Analysis:
     missed: np.ndarray  # (G,) booleans
     confusion: np.ndarray  # labelled class × predicted class; the last row and column are the background
     worst: list[int]  # images, by their misses and false alarms
+    lost: dict[str, float]  # points of AP, by the kind of error
+    suspects: list[int]  # rows of `shown`, by falling score, that are confident and yet contradict the labels
+    labelled_as: np.ndarray  # for each of `shown`, the class of the object that it lies on, or -1
 
 
-def analyse(split: Split, detections: Detections, worst: int = 12) -> Analysis:
+def analyse(split: Split, detections: Detections) -> Analysis:
     operating = best_f1(split, detections)
     shown = detections.take(np.flatnonzero(detections.scores >= operating.threshold))
     matches = match(split, shown, IOU)
@@ -54,6 +58,10 @@ def analyse(split: Split, detections: Detections, worst: int = 12) -> Analysis:
     missed[matches.objects[matches.objects >= 0]] = False
     false = (matches.objects < 0) & ~matches.ignored
     errors = np.bincount(np.concatenate([split.objects["image"][missed], shown.images[false]]), minlength=len(split))
+    kinds, meant = causes(split, shown)
+    is_hit = matches.objects >= 0
+    confident = np.median(shown.scores[is_hit]) if is_hit.any() else np.inf  # as the typical correct detection is
+    suspects = np.flatnonzero(false & np.isin(kinds, (BACKGROUND, WRONG_CLASS)) & (shown.scores >= confident))
     return Analysis(
         operating,
         class_curves(split, detections, match(split, detections, IOU)),
@@ -61,7 +69,10 @@ def analyse(split: Split, detections: Detections, worst: int = 12) -> Analysis:
         matches,
         missed,
         _confusion(split, shown, matches, missed, false),
-        [image for image in np.argsort(-errors, kind="stable")[:worst].tolist() if errors[image]],
+        [image for image in np.argsort(-errors, kind="stable").tolist() if errors[image]],
+        lost_ap(split, detections),
+        suspects[np.argsort(-shown.scores[suspects], kind="stable")].tolist(),
+        np.append(split.objects["label"], -1)[meant],
     )
 
 

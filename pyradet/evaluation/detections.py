@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..data import rle
+from ..data.found import Found
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,11 @@ class Detections:
                 "score": score,
             }
             yield result if self.masks is None else result | {"segmentation": self.masks[row]}
+
+    @classmethod
+    def from_found(cls, found: Found, image: int) -> "Detections":
+        images = np.full(len(found), image)
+        return cls(images, found.classes, found.boxes.astype(float), found.scores.astype(float), found.rles())
 
     @classmethod
     def of(cls, instances: Any, image: int) -> "Detections":

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..data import boxes
 from ..data.split import Split
 from .detections import Detections
 
@@ -26,13 +27,7 @@ def counted(split: Split) -> np.ndarray:
 
 def _overlaps(found: np.ndarray, truth: np.ndarray, crowd: np.ndarray) -> np.ndarray:
     """(P,): the IoU of each pair of boxes (P, 4); for a crowd, the share of the detection that lies within it."""
-    low = np.maximum(found[:, :2], truth[:, :2])
-    high = np.minimum(found[:, 2:], truth[:, 2:])
-    common = (high - low).clip(0).prod(1)
-    found_area = (found[:, 2:] - found[:, :2]).prod(1)
-    truth_area = (truth[:, 2:] - truth[:, :2]).prod(1)
-    whole = np.where(crowd, found_area, found_area + truth_area - common)
-    return common / np.maximum(whole, 1e-12)
+    return np.where(crowd, boxes.share_within(found, truth), boxes.iou(found, truth))
 
 
 def _candidate_pairs(split: Split, detections: Detections, by_class: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -54,9 +49,9 @@ def _candidate_pairs(split: Split, detections: Detections, by_class: bool) -> It
         yield rows, order[run_starts[rows] + place_in_run]
 
 
-def _claims(split: Split, detections: Detections, iou: float, by_class: bool) -> np.ndarray:
+def claims(split: Split, detections: Detections, iou: float, *, by_class: bool) -> np.ndarray:
     """(N,): the row of the object that each detection overlaps most, by `iou` at least, or else -1."""
-    claims = np.full(len(detections.scores), -1)
+    claimed = np.full(len(detections.scores), -1)
     for rows, candidates in _candidate_pairs(split, detections, by_class):
         crowd = split.objects["crowd"][candidates]
         overlaps = _overlaps(detections.boxes[rows], split.objects["box"][candidates], crowd)
@@ -68,20 +63,20 @@ def _claims(split: Split, detections: Detections, iou: float, by_class: bool) ->
         # Within each detection's pairs the best comes last, and of equals the earliest object.
         order = np.lexsort((-candidates, merit, rows))
         is_best = np.diff(rows[order], append=-1) != 0
-        claims[rows[order][is_best]] = candidates[order][is_best]
-    return claims
+        claimed[rows[order][is_best]] = candidates[order][is_best]
+    return claimed
 
 
 def match(split: Split, detections: Detections, iou: float, *, by_class: bool = True) -> Matches:
     """Each detection claims the object that it overlaps most, by `iou` at least. The highest score wins the claim."""
-    claims = _claims(split, detections, iou, by_class)  # (N,)
-    ignored = np.append(~counted(split), False)[claims]  # -1 reads the appended False
+    claimed = claims(split, detections, iou, by_class=by_class)  # (N,)
+    ignored = np.append(~counted(split), False)[claimed]  # -1 reads the appended False
 
     by_score = np.argsort(-detections.scores, kind="stable")
-    _, first_claims = np.unique(claims[by_score], return_index=True)
+    _, first_claims = np.unique(claimed[by_score], return_index=True)
     winners = by_score[first_claims]
-    found = np.full(len(claims), -1)
-    found[winners] = claims[winners]
+    found = np.full(len(claimed), -1)
+    found[winners] = claimed[winners]
     return Matches(np.where(ignored, -1, found), ignored)
 
 

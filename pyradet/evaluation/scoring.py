@@ -1,11 +1,10 @@
 """Which images of a dataset a results file is to be scored on."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from ..data.dataset import Dataset, open_dataset
+from ..data.dataset import Dataset, Paths, open_dataset
 from ..data.folder import SPLITS
 from ..data.record import read_record
 from ..data.split import Split
@@ -18,7 +17,7 @@ _LEAST_COVERED = 0.8
 
 
 def scored_pair(
-    results: ResultsFile, data: Path, name: str | None, *, exif: str, val_share: float
+    results: ResultsFile, data: Paths, name: str | None, *, exif: str, val_share: float
 ) -> tuple[Split, Detections]:
     """The split called `name`, or else the one that has the results' images, and the detections on it."""
     record = read_record(results.file.parent)

@@ -44,12 +44,12 @@ def _quantised(graph: onnx.GraphProto) -> set[str]:
 
 
 def quantize(model: onnx.ModelProto, images: Sequence[np.ndarray]) -> onnx.ModelProto:
-    """`images` are uint8 RGB (H, W, 3), at the size that the model sees."""
+    """`images` are inputs of the graph, each a batch of one."""
     nncf.set_log_level(logging.ERROR)
     chosen = _quantised(model.graph)
     result = nncf.quantize(
         model,
-        nncf.Dataset(images, lambda image: {"images": image[None]}),
+        nncf.Dataset(images, lambda image: {"images": image}),
         subset_size=len(images),
         preset=nncf.QuantizationPreset.MIXED,
         target_device=nncf.TargetDevice.CPU,

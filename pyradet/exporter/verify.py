@@ -1,13 +1,13 @@
 """Checking that two runtimes give the same detections."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-import torch
-from detectron2.structures import Instances
 
+from ..checkpoint.header import Header
+from ..data.found import Found
 from ..data.synthetic import draw_scene
+from ..inference.runtime import Runtime, Scaled
 
 _SCORE = 2e-3
 _PIXELS = 0.5
@@ -15,44 +15,45 @@ _MASK = 0.02
 _FLIPS = 0.05  # rounding may tip a near tie between two peaks, or between two boxes in NMS
 
 
-def agreement(expected: Instances, actual: Instances) -> tuple[int, int]:
+def agreement(expected: Found, actual: Found) -> tuple[int, int]:
     """How many detections of the two have no twin in the other, and how many were compared."""
     twins = (
-        (expected.pred_classes[:, None] == actual.pred_classes)
-        & ((expected.scores[:, None] - actual.scores).abs() <= _SCORE)
-        & ((expected.pred_boxes.tensor[:, None] - actual.pred_boxes.tensor).abs() <= _PIXELS).all(2)
+        (expected.classes[:, None] == actual.classes)
+        & (np.abs(expected.scores[:, None] - actual.scores) <= _SCORE)
+        & (np.abs(expected.boxes[:, None] - actual.boxes) <= _PIXELS).all(2)
     )
-    if expected.has("pred_masks"):
-        first, second = twins.nonzero().unbind(1)
-        difference = expected.pred_masks.grids[first] - actual.pred_masks.grids[second]
-        twins[first, second] = (difference.abs() <= _MASK).flatten(1).all(1)
+    if expected.grids is not None and actual.grids is not None:
+        first, second = twins.nonzero()
+        twins[first, second] = (np.abs(expected.grids[first] - actual.grids[second]) <= _MASK).all((1, 2))
     return int((~twins.any(1)).sum() + (~twins.any(0)).sum()), len(expected) + len(actual)
 
 
-def as_input(pixels: np.ndarray) -> dict[str, Any]:
-    return {"image": torch.tensor(pixels).permute(2, 0, 1)}
-
-
-def probes(side: int) -> list[dict[str, Any]]:
+def probes(header: Header) -> list[Scaled]:
     """Generated images: two of one size, which share a batch, and others of odd sizes."""
     rng = np.random.default_rng(0)
-    side = max(side, 96)
+    side = max(min(header.long_side, 512), 96)
     sizes = [(side, side * 3 // 4)] * 2 + [(side * 5 // 8 + 1, side - 3), (67, 45)]
-    return [as_input(draw_scene(rng, *size)[0]) for size in sizes]
+    if header.input_size is not None:
+        sizes = [header.input_size[::-1]] * len(sizes)
+    return [Scaled.as_it_is(draw_scene(rng, *size)[0]) for size in sizes]
 
 
-def compare(reference: Any, candidate: Any, inputs: Sequence[dict[str, Any]]) -> tuple[str, int]:
+def compare(reference: Runtime, candidate: Runtime, images: Sequence[Scaled]) -> tuple[str, int]:
     """What is wrong with the candidate, if anything, and how many of the reference's detections were compared."""
+    header = reference.header
+    # A graph of fixed shape ranks fewer candidates, and its padding is a region of ties: its weakest rows may differ.
+    least = 0.0 if header.input_size is None else header.threshold / 2
     total = 0
-    for item, expected, actual in zip(inputs, reference(inputs), candidate(inputs), strict=True):
-        lone, count = agreement(expected["instances"], actual["instances"])
-        if lone > max(2, _FLIPS * count) or 0 < count == lone:
-            height, width = item["image"].shape[1:]
+    for image, expected, actual in zip(images, reference(images), candidate(images), strict=True):
+        expected = expected[expected.scores >= least]
+        lone, count = agreement(expected, actual[actual.scores >= least])
+        if lone > max(2, _FLIPS * count) or (not least and 0 < count == lone):
+            height, width = image.image_size
             return f"{lone} of {count} detections differ on a {width}x{height} image", total
-        total += len(expected["instances"])
+        total += len(expected)
     # On a blank image whole regions tie, so only the best score is comparable.
-    blank = [as_input(np.zeros((96, 128, 3), np.uint8))]
-    best = [float(run(blank)[0]["instances"].scores[:1].sum()) for run in (reference, candidate)]
+    blank = [Scaled.as_it_is(np.zeros((*(header.input_size or (96, 128)), 3), np.uint8))]
+    best = [float(run(blank)[0].scores[:1].sum()) for run in (reference, candidate)]
     if not abs(best[0] - best[1]) <= _SCORE:
         return f"the best score on a blank image is {best[1]:.4f}, not {best[0]:.4f}", total
     return "", total

@@ -1,1 +1,4 @@
-"""From a checkpoint or an ONNX file to detections: runtimes, export, tiling and drawing."""
+"""From a checkpoint or an ONNX file to detections: runtimes, tiling, tracking, and what `predict` writes.
+
+An export, or a checkpoint that has been compiled before, runs without importing PyTorch.
+"""

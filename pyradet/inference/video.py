@@ -1,12 +1,14 @@
 """Reading and writing video, with each frame's own time."""
 
+import itertools
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 import cv2
 import numpy as np
@@ -14,41 +16,56 @@ import numpy as np
 from ..data.pixels import array_to_rgb
 from ..errors import UserError
 from ..files import WriteError, atomic_write
+from .threads import newest
 
 _TICK = Fraction(1, 90_000)  # seconds; MPEG's clock, which every usual frame rate divides
 _USUAL_INTERVAL = 1 / 30
 _LEAST_SHORTFALL = 0.25  # seconds by which a whole file's packets may end before its header says
+_SILENCE = 15.0  # seconds after which a URL that sends nothing has failed
 # VP9 is free of royalties, libvpx is under a BSD licence, and browsers play it in MP4.
 _CODEC = "libvpx-vp9"
 _CODEC_OPTIONS = {"deadline": "realtime", "cpu-used": "8", "row-mt": "1", "crf": "28", "b": "0", "lag-in-frames": "0"}
 
 
-class Frame(NamedTuple):
+class Decoded(NamedTuple):
     pixels: np.ndarray  # uint8 RGB, (H, W, 3)
+    number: int  # in its source, from 0
     time: float | None = None  # seconds from a video's first frame
     total: int = 0  # how many frames the file declares, if it does
 
 
-def read_video(file: str) -> Iterator[Frame]:
-    """The frames that a player would show. A damaged or truncated file raises, after those that could be read."""
+def without_secrets(url: str) -> str:
+    """A camera's URL often has a password or a token in it."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def read_video(address: str, *, is_url: bool = False) -> Generator[Decoded, None, None]:
+    """The frames that a player would show. A damaged or truncated file raises, after those that could be read.
+
+    A URL whose video has no stated length is live, and gives only its newest frame each time.
+    """
     import av  # slow to import, and images do without it
 
+    name = without_secrets(address) if is_url else address
+    options: dict[str, Any] = {"timeout": _SILENCE, "options": {"rtsp_flags": "prefer_tcp"}} if is_url else {}
     try:
-        with av.open(os.path.abspath(file)) as container:
-            yield from _decode(container)
+        with av.open(address if is_url else os.path.abspath(address), **options) as container:
+            is_live = is_url and not container.duration
+            yield from newest(_decode(container)) if is_live else _decode(container)
     except UserError as error:
-        raise UserError(f"{file}: {error}") from None
-    except av.FFmpegError as error:
-        raise UserError(f"{file}: the video is missing or unreadable ({error.strerror})") from error
+        raise UserError(f"{name}: {error}") from None
+    except av.FFmpegError as error:  # its own text has the whole address
+        raise UserError(f"{name}: the video is missing or unreadable ({error.strerror})") from None
 
 
-def _decode(container: Any) -> Iterator[Frame]:
+def _decode(container: Any) -> Generator[Decoded, None, None]:
     import av
 
     stream = container.streams.best("video")
     if stream is None:
         raise UserError("the file has no video")
-    stream.thread_type = "AUTO"
+    stream.codec_context.thread_type = "AUTO"
     first = None
     previous = -_USUAL_INTERVAL
     longest_gap = 0.0
@@ -74,8 +91,8 @@ def _decode(container: Any) -> Iterator[Frame]:
             seconds = seconds if count else 0.0
             longest_gap = max(longest_gap, seconds - previous)
             previous = seconds
+            yield Decoded(_pixels(frame), count, float(seconds), stream.frames)
             count += 1
-            yield Frame(_pixels(frame), float(seconds), stream.frames)
 
     declared = _declared_end(container, stream)
     if not count:
@@ -100,16 +117,24 @@ def _pixels(frame: Any) -> np.ndarray:
     return np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90)))
 
 
-def read_camera(index: int) -> Iterator[Frame]:
+def read_camera(index: int) -> Generator[Decoded, None, None]:
+    """Its newest frame each time."""
     capture = cv2.VideoCapture(index)
-    first = None
     try:
-        while (pixels := capture.read()[1]) is not None:
-            now = time.monotonic()
-            first = now if first is None else first
-            yield Frame(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB), now - first)
+        yield from newest(_captured(capture, index))
     finally:
         capture.release()
+
+
+def _captured(capture: Any, index: int) -> Generator[Decoded, None, None]:
+    first = None
+    for number in itertools.count():
+        pixels = capture.read()[1]
+        if pixels is None:
+            break
+        now = time.monotonic()
+        first = now if first is None else first
+        yield Decoded(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB), number, now - first)
     if first is None:
         raise UserError(f"{index}: there is no file of this name, and the camera is missing or unreadable")
 
@@ -128,11 +153,12 @@ class Film:
 
         if self.stream is None:
             self.stream = self.container.add_stream(_CODEC, options=_CODEC_OPTIONS)
-            self.stream.height, self.stream.width = pixels.shape[:2]
-            self.stream.pix_fmt = "yuv420p"
-            self.stream.time_base = self.stream.codec_context.time_base = _TICK
-            self.stream.codec_context.thread_count = 0  # as many as there are cores
-            self.stream.codec_context.colorspace = 6  # BT.601, by which the frames are converted from RGB
+            codec = self.stream.codec_context
+            codec.height, codec.width = pixels.shape[:2]
+            codec.pix_fmt = "yuv420p"
+            self.stream.time_base = codec.time_base = _TICK
+            codec.thread_count = 0  # as many as there are cores
+            codec.colorspace = 6  # BT.601, by which the frames are converted from RGB
         frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
         frame.time_base = _TICK
         frame.pts = max(self._tick + 1, round(seconds / _TICK))

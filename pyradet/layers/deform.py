@@ -10,41 +10,28 @@ import torch.nn.functional as F
 from detectron2.layers import Conv2d
 from torch import Tensor, nn
 
+from .bilinear import corners, weighted_rows
+from .tracing import form
+
 Pair = tuple[int, int]
 _CHUNK_VALUES = 2**20  # of sampled columns at a time on a CPU, so that they are still in cache for the product
 
 
 def _corners(
-    size: torch.Size, offset: Tensor, mask: Tensor, kernel: torch.Size, stride: Pair, padding: Pair, dilation: Pair
+    size: torch.Size, offset: Tensor, mask: Tensor, kernel: Pair, stride: Pair, padding: Pair, dilation: Pair
 ) -> tuple[Tensor, Tensor]:
     """The four pixels around each sample, as rows of the flattened input, and their weights: both (B·h·w, K, 4)."""
-    batch, _, height, width = size
-    taps = kernel.numel()
+    taps = kernel[0] * kernel[1]
     device = offset.device
-    offset = offset.permute(0, 2, 3, 1).unflatten(3, (taps, 2))  # (B, h, w, K, 2)
+    offset = offset.permute(0, 2, 3, 1)  # (B, h, w, 2K)
     tap = torch.arange(taps, device=device)
-
-    # Along y and then x: the two pixels on either side of each sample, and their shares. Each is (B, h, w, K).
-    pixels = []
-    shares = []
-    for axis, (extent, tap_along) in enumerate(((height, tap // kernel[1]), (width, tap % kernel[1]))):
+    positions = []  # along y and then x, each (B, h, w, K)
+    for axis, tap_along in enumerate((tap // kernel[1], tap % kernel[1])):
         start = torch.arange(offset.shape[1 + axis], device=device) * stride[axis] - padding[axis]  # (h,) or (w,)
-        position = (start[:, None] + tap_along * dilation[axis]).unsqueeze(1 - axis) + offset[..., axis]
-        # A diverged offset must reach the loss as NaN, through `share`, and never become an index.
-        low = position.detach().floor()
-        share = position - low
-        low = low.nan_to_num().clamp(-2, extent).long()
-        low_is_inside = (low >= 0) & (low < extent)
-        high_is_inside = (low >= -1) & (low < extent - 1)
-        pixels.append([(low + step).clamp(0, extent - 1) for step in (0, 1)])
-        shares.append([(1 - share) * low_is_inside, share * high_is_inside])
-
-    first_line = (torch.arange(batch, device=device) * height).view(-1, 1, 1, 1)  # of each image
-    line_starts = [(first_line + y) * width for y in pixels[0]]
-    line_shares = [mask.permute(0, 2, 3, 1) * share for share in shares[0]]
-    index = torch.stack([line + x for line in line_starts for x in pixels[1]], -1)  # (B, h, w, K, 4)
-    weight = torch.stack([line * share for line in line_shares for share in shares[1]], -1)
-    return index.view(-1, taps, 4), weight.reshape(-1, taps, 4)
+        positions.append((start[:, None] + tap_along * dilation[axis]).unsqueeze(1 - axis) + offset[..., axis::2])
+    index, shares = corners(positions[0], positions[1], size)
+    shares = shares * mask.permute(0, 2, 3, 1)[..., None]
+    return index.reshape(-1, taps, 4), shares.reshape(-1, taps, 4)
 
 
 def deform_conv2d(
@@ -64,15 +51,22 @@ def deform_conv2d(
         offset: (B, 2K, h, w), the y then the x shift of each tap, in pixels.
         mask: (B, K, h, w), each tap's factor.
     """
-    if torch.onnx.is_in_onnx_export():
+    is_exported = torch.onnx.is_in_onnx_export()
+    if is_exported and not form().gathered:
         return _Exported.apply(x, offset, mask, weight, bias, stride, padding, dilation)
     exact = torch.promote_types(x.dtype, torch.float32)  # half precision cannot address a fraction of a pixel
-    index, shares = _corners(x.shape, offset.to(exact), mask.to(exact), weight.shape[2:], stride, padding, dilation)
-    pixels = x.permute(0, 2, 3, 1).reshape(-1, x.shape[1]).to(exact).contiguous()  # (B·H·W, C)
-    matrix = weight.permute(0, 2, 3, 1).flatten(1)  # (output channels, K·C)
+    outputs, channels, *kernel = map(int, weight.shape)  # plain numbers, even while tracing
+    size = (kernel[0], kernel[1])
+    index, shares = _corners(x.shape, offset.to(exact), mask.to(exact), size, stride, padding, dilation)
+    pixels = x.permute(0, 2, 3, 1).reshape(-1, channels).to(exact).contiguous()  # (B·H·W, C)
+    matrix = weight.permute(0, 2, 3, 1).reshape(outputs, -1)  # (output channels, K·C)
+    if is_exported:
+        columns = weighted_rows(pixels, index.view(-1, 4), shares.view(-1, 4))  # (B·h·w·K, C)
+        columns = columns.view(x.shape[0], *offset.shape[2:], channels * size[0] * size[1])
+        return F.conv2d(columns.permute(0, 3, 1, 2), matrix.reshape(outputs, -1, 1, 1), bias)
 
     def convolve(index: Tensor, shares: Tensor) -> Tensor:
-        columns = F.embedding_bag(index.flatten(0, 1), pixels, per_sample_weights=shares.flatten(0, 1), mode="sum")
+        columns = weighted_rows(pixels, index.flatten(0, 1), shares.flatten(0, 1))
         columns = columns.view(len(index), -1).to(matrix.dtype)  # (rows, K·C)
         if x.is_cuda:
             return F.linear(columns, matrix, bias)

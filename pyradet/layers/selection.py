@@ -9,12 +9,35 @@ import torch
 from torch import Tensor
 from torchvision.ops import nms
 
+from .overlap import paired_iou
+from .tracing import form
+
+MOST_FIXED = 3840  # TensorRT's limit on a top-k
+_LEAST_RIVALS = 1024  # candidates that a graph of fixed shape compares with each other
+_ROUNDS = 16  # the longest chain of boxes, each overlapping the next, that it resolves as greedy NMS does
+
 
 def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """The best `k` along the last axis, or all where there are fewer."""
+    if form().fixed:
+        return _fixed_top_k(scores, k)
     length: Any = scores.shape[-1]  # a tensor while tracing, which keeps the comparison in the graph
     count: Any = length.clamp(max=k) if isinstance(length, Tensor) else min(length, k)
     return scores.topk(count, scores.dim() - 1)
+
+
+def _fixed_top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """OpenCV 4 must be left something to reject."""
+    count = min(k, int(scores.shape[-1]), MOST_FIXED)
+    spare = torch.full_like(scores[..., :1], torch.finfo(scores.dtype).min)
+    return torch.cat([scores, spare], scores.dim() - 1).topk(count, scores.dim() - 1)
+
+
+def _quotient(counts: Tensor, divisor: Any) -> Tensor:
+    """Of integers that are not negative. OpenCV 4 holds them as floats, and would keep the fraction."""
+    if form().fixed:
+        return ((counts + 0.5) / int(divisor)).floor().long()
+    return torch.div(counts, divisor, rounding_mode="trunc")
 
 
 def take(values: Tensor, index: Tensor) -> Tensor:
@@ -30,9 +53,10 @@ def top_pairs(scores: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
     """
     classes = scores.shape[1]
     _, locations = top_k(scores.amax(1), k)
-    shortlist = scores.gather(2, locations[:, None].expand(-1, classes, -1)).transpose(1, 2)
+    for_each_class = locations[:, None] + locations.new_zeros(classes, 1)  # (B, C, K); OpenCV 4 fails at `expand`
+    shortlist = scores.gather(2, for_each_class).transpose(1, 2)
     values, index = top_k(shortlist.flatten(1), k)
-    rank = torch.div(index, classes, rounding_mode="trunc")
+    rank = _quotient(index, classes)
     return values, locations.gather(1, rank), index - rank * classes
 
 
@@ -67,6 +91,8 @@ def keep_best(
     Returns:
         The same three, with K rows by falling score. Rows beyond the survivors score zero.
     """
+    if form().fixed:
+        return _keep_best_by_rounds(boxes, scores, groups, threshold, k)
     span = boxes.amax((1, 2), keepdim=True) - boxes.amin((1, 2), keepdim=True) + 1
     rows = _Survivors.apply(boxes + groups[..., None] * span, scores[:, None], threshold, k)
     index = rows[:, 0] * scores.shape[1] + rows[:, 2]
@@ -75,9 +101,29 @@ def keep_best(
     return take(boxes, kept), scores, groups.gather(1, kept)
 
 
+def _keep_best_by_rounds(
+    boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float, k: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The same as matrix products, in the manner of Cluster-NMS (Zheng et al., 2020)."""
+    scores, order = top_k(scores, max(_LEAST_RIVALS, 4 * k))
+    boxes = take(boxes, order)
+    groups = groups.gather(1, order)
+    overlaps = (paired_iou(boxes[:, :, None], boxes[:, None]) > threshold).float()  # (B, N, N)
+    same_group = (groups[:, :, None] == groups[:, None]).float()
+    places = order[:1] * 0 + torch.arange(order.shape[1])  # from the data, or an (N, N) constant would be stored
+    beats = overlaps * same_group * (places[:, :, None] < places[:, None]).float()
+
+    # A box survives if no survivor beats it. Each round settles one more link of every chain.
+    survives = (scores > 0).float()[:, None]  # (B, 1, N)
+    for _ in range(_ROUNDS):
+        survives = (survives @ beats < 0.5).float()
+    scores, kept = top_k(scores * survives[:, 0], k)
+    return take(boxes, kept), scores, groups.gather(1, kept)
+
+
 def cells_of(locations: Tensor, width: Any) -> Tensor:
     """The x and y, on a new last axis, of locations in a flattened map."""
-    y = torch.div(locations, width, rounding_mode="trunc")
+    y = _quotient(locations, width)
     return torch.stack([locations - y * width, y], locations.dim())
 
 

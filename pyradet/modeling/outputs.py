@@ -1,17 +1,15 @@
-"""A detector's output tensors → `Instances` on the original image, whichever runtime made them."""
+"""Detections as Detectron2's `Instances`."""
 
-import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from detectron2.structures import BitMasks, Boxes, Instances
 from torch import Tensor
 
 from ..data import rle
+from ..data.found import Found, Patch, batches_of, paste
 
 Infer = Callable[[Tensor], Sequence[Tensor]]
 
@@ -58,6 +56,13 @@ class BoxMasks(BitMasks):
         device = torch.empty(0, device=self._device).to(*args, **kwargs).device
         return BoxMasks(self.grids, self.boxes, self.image_size, device)
 
+    def cpu(self) -> "BoxMasks":
+        return self.to("cpu")
+
+    def numpy(self) -> np.ndarray:
+        """As a tensor's, which supervision calls."""
+        return np.asarray(self)
+
     @staticmethod
     def cat(parts: Sequence["BoxMasks"]) -> "BoxMasks":
         grids = torch.cat([part.grids for part in parts])
@@ -68,21 +73,9 @@ class BoxMasks(BitMasks):
         """As a tensor's, which Detectron2's visualisers call."""
         return self.tensor.any(dim)
 
-    def patches(self) -> Iterator[tuple[np.ndarray, int, int]]:
+    def patches(self) -> Iterator[Patch]:
         """Each mask as a bool bitmap of its box, with the x, y of the bitmap's corner."""
-        height, width = self.image_size
-        side = self.grids.shape[-1]
-        for grid, (x1, y1, x2, y2) in zip(self.grids.numpy(), self.boxes.tolist(), strict=True):
-            left = min(max(0, math.floor(x1)), width - 1)
-            top = min(max(0, math.floor(y1)), height - 1)
-            size = (max(1, min(width, math.ceil(x2)) - left), max(1, min(height, math.ceil(y2)) - top))
-            # From the centre of each of the bitmap's pixels to the grid's coordinates.
-            scale_x = side / (x2 - x1)
-            scale_y = side / (y2 - y1)
-            to_grid = np.array(
-                [[scale_x, 0, (left + 0.5 - x1) * scale_x - 0.5], [0, scale_y, (top + 0.5 - y1) * scale_y - 0.5]]
-            )
-            yield cv2.warpAffine(grid, to_grid, size, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP) >= 0.5, left, top
+        return paste(self.grids.numpy(), self.boxes.numpy(), self.image_size)
 
     def rles(self) -> list[dict[str, Any]]:
         """COCO's compressed run lengths."""
@@ -99,29 +92,26 @@ class BoxMasks(BitMasks):
         return torch.from_numpy(np.asarray(self)).to(self._device)
 
 
-def to_instances(outputs: Sequence[Tensor], input_size: Sequence[int], image_size: tuple[int, int]) -> Instances:
-    """One image's boxes, scores, classes and perhaps masks. Both sizes are height, width."""
-    boxes, scores, classes, *masks = outputs
-    keep = (scores > 0) & (boxes[:, 2:] > boxes[:, :2]).all(1)
-    boxes = Boxes(boxes[keep])
-    boxes.scale(image_size[1] / input_size[1], image_size[0] / input_size[0])
-    instances = Instances(image_size, pred_boxes=boxes, scores=scores[keep].float(), pred_classes=classes[keep].long())
-    if masks:
-        instances.pred_masks = BoxMasks(masks[0][keep], boxes.tensor.clone(), image_size)
+def to_instances(found: Found) -> Instances:
+    boxes = torch.as_tensor(found.boxes)
+    instances = Instances(found.image_size, pred_boxes=Boxes(boxes))
+    instances.scores = torch.as_tensor(found.scores).float()
+    instances.pred_classes = torch.as_tensor(found.classes).long()
+    if found.grids is not None:
+        instances.pred_masks = BoxMasks(torch.as_tensor(found.grids), boxes.clone(), found.image_size)
+    if found.track_ids is not None:
+        instances.track_ids = torch.as_tensor(found.track_ids)
     return instances
 
 
 def detect_each(infer: Infer, inputs: Sequence[dict[str, Any]], *, batched: bool) -> list[dict[str, Instances]]:
-    """Only images of one size share a batch: padding one to another's size would change its detections."""
-    groups = defaultdict(list)
-    for position, item in enumerate(inputs):
-        groups[tuple(item["image"].shape) if batched else position].append(position)
+    """Detectron2's inputs to its outputs."""
     results = {}
-    for positions in groups.values():
+    for positions in batches_of([item["image"].shape for item in inputs], batched=batched):
         # Stacked as (B, H, W, 3), which is how the pixels already lie in memory.
         images = torch.stack([inputs[position]["image"].permute(1, 2, 0) for position in positions]).permute(0, 3, 1, 2)
         height, width = images.shape[2:]
         for position, *outputs in zip(positions, *infer(images), strict=True):
             original = (inputs[position].get("height", height), inputs[position].get("width", width))
-            results[position] = {"instances": to_instances(outputs, (height, width), original)}
+            results[position] = {"instances": to_instances(Found.from_outputs(outputs, (height, width), original))}
     return [results[position] for position in range(len(inputs))]

@@ -15,6 +15,7 @@ from detectron2.layers import Conv2d
 from torch import Tensor, nn
 
 from ..layers import giou_loss, paired_iou
+from ..layers.bilinear import sample
 from .detector import Objects
 from .registry import buildable
 
@@ -83,15 +84,12 @@ class SecondLook(nn.Module):
 
     def _sample(self, merged: Tensor, boxes: Tensor) -> Tensor:
         """The map (B, width, H, W) on a grid over each box (B, K, 4): (B · K, width, G, G)."""
-        batch, width = merged.shape[:2]
         steps = ((torch.arange(_GRID, device=boxes.device) + 0.5) / _GRID - 0.5) * _CONTEXT  # (G,)
         offsets = torch.stack(torch.meshgrid(steps, steps, indexing="xy"), 2).view(-1, 2)  # (G², 2)
         centres = (boxes[:, :, None, :2] + boxes[:, :, None, 2:]) / 2  # (B, K, 1, 2)
         x, y = (centres + offsets * _sizes(boxes)[:, :, None]).unbind(3)  # each (B, K, G²)
-        # `grid_sample` runs from -1 to 1 across the map.
-        grid = torch.stack([x / merged.shape[3], y / merged.shape[2]], 3) * (2 / self.stride) - 1
-        sampled = F.grid_sample(merged, grid, align_corners=False)  # (B, width, K, G²)
-        return sampled.permute(0, 2, 3, 1).reshape(-1, _GRID, _GRID, self.conv.in_channels).permute(0, 3, 1, 2)
+        sampled = sample(merged, y / self.stride, x / self.stride)  # (B, K, G², width)
+        return sampled.reshape(-1, _GRID, _GRID, self.conv.in_channels).permute(0, 3, 1, 2)
 
     def _look(self, merged: Tensor, boxes: Tensor) -> Look:
         described = self.describe(self.conv(self._sample(merged, boxes)).flatten(1))  # (B · K, hidden)

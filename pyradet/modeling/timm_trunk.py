@@ -16,7 +16,10 @@ _NAMES = {4: "res2", 8: "res3", 16: "res4", 32: "res5"}
 
 
 def _create(name: str, **options: Any) -> Any:
-    import timm  # slow to import, and most models do without it
+    try:
+        import timm  # slow to import, and most models do without it
+    except ModuleNotFoundError:
+        raise UserError(f"The trunk {name} needs timm. Run `pip install timm`.") from None
 
     # Only timm's own names: with a prefix such as `hf-hub:`, a checkpoint could make us download a config.
     if ":" in name or not timm.is_model(name):

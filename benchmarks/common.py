@@ -66,5 +66,5 @@ def save_int8(checkpoint: Path, images: Sequence[np.ndarray]) -> Path:
     path = checkpoint.with_suffix(".int8.onnx")
     samples = [image[None, :320, :320].copy() for image in images[:2]]
     model = read.build(checkpoint)
-    write_bytes(path, quantize(to_onnx(model, read.header(model), for_int8=True), samples).SerializeToString())
+    write_bytes(path, quantize(to_onnx(model, read.header(model)), samples).SerializeToString())
     return path

@@ -16,7 +16,7 @@ import pyradet
 from pyradet.data.images import read_image
 from pyradet.layers import keep_best
 from pyradet.layers.bilinear import sample
-from pyradet.layers.tracing import Form, tracing_as
+from pyradet.layers.tracing import fixed_shapes
 
 OPENCV_4 = Path(sys.prefix, "opencv4")  # `make env` puts it there
 SHOW = "\nimport json; print(json.dumps([cv2.__version__, boxes.tolist(), scores.tolist(), labels.tolist()]))"
@@ -74,19 +74,19 @@ def test_suppression_by_rounds_is_greedy_suppression(seed):
     scores = (torch.rand(2, 300, generator=generator) - 0.2).clamp(min=0)
     groups = torch.randint(2, (2, 300), generator=generator)
     expected = keep_best(boxes, scores, groups, threshold=0.3, k=100)
-    with tracing_as(Form(fixed=True)):
+    with fixed_shapes():
         actual = keep_best(boxes, scores, groups, threshold=0.3, k=100)
     assert torch.equal(actual[1], expected[1]) and torch.equal(actual[0][actual[1] > 0], expected[0][actual[1] > 0])
 
 
 def test_no_top_k_passes_tensorrts_limit():
-    with tracing_as(Form(fixed=True)):
+    with fixed_shapes():
         assert pyradet.layers.top_k(torch.rand(1, 9000), 5000)[0].shape == (1, 3840)
 
 
 def test_gathered_sampling_is_grid_sample():
     torch.manual_seed(0)
     feature, (y, x) = torch.randn(2, 3, 5, 7), torch.rand(2, 2, 9, 4) * 11 - 2
-    with tracing_as(Form(fixed=True)):
+    with fixed_shapes():
         gathered = sample(feature, y, x)
     torch.testing.assert_close(gathered, sample(feature, y, x))

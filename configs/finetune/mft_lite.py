@@ -11,7 +11,6 @@ model.backbone.update(channels=[96, 48, 32], kernel_size=1)
 model.heatmap_head.hidden = 32
 model.second_look.update(width=8, hidden=128)
 
-dataloader.train.balance = 0.5
 optimizer.params.trunk_factor = 0.25
 
 dataset.plan.update(least_steps=3800, budget_steps=3800)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..layers import fold_norms
-from ..layers.tracing import Form, tracing_as
+from ..layers.tracing import fixed_shapes
 from ..modeling import Detector
 from .header import Header
 
@@ -26,11 +26,11 @@ class _Graph(nn.Module):
         self.channels_last = channels_last
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        images = images.float().permute(0, 3, 1, 2) if self.channels_last else images
+        images = images.permute(0, 3, 1, 2).float() if self.channels_last else images
         return self.model.infer(images[:, [2, 1, 0]] if self.model.input_format == "BGR" else images)
 
 
-def to_onnx(model: Detector, header: Header, *, for_int8: bool = False) -> onnx.ModelProto:
+def to_onnx(model: Detector, header: Header) -> onnx.ModelProto:
     """The outputs are those of `Detector.infer`.
 
     The input is `images`: uint8 (B, H, W, 3) of any size, or with `header.input_size` float32 (1, 3, H, W).
@@ -43,8 +43,7 @@ def to_onnx(model: Detector, header: Header, *, for_int8: bool = False) -> onnx.
     example = example.to(torch.float32 if fixed else torch.uint8)
     batch = {0: "batch"} if model.takes_batches else {}
     buffer: Any = io.BytesIO()
-    form = Form(fixed=bool(fixed), gathered=bool(fixed) or for_int8)
-    with torch.no_grad(), tracing_as(form), warnings.catch_warnings():
+    with torch.no_grad(), fixed_shapes(bool(fixed)), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the tracer's cautions; `export` checks the graph at other sizes
         names = list(_OUTPUTS[: len(graph(example))])
         axes = {"images": batch | {1: "height", 2: "width"}} | {name: batch | {1: "detections"} for name in names}

@@ -83,7 +83,7 @@ def export(
 
             samples = [image.pixels[None] for image in _sample(reference, dataset.split("train"), CALIBRATION_IMAGES)]
             inputs = [graph_input(padded(each, header), header) for each in samples]
-            proto = quantize(_graph(detector, header, for_int8=True), inputs)
+            proto = quantize(exact, inputs)
     print(f"ONNX Runtime and OpenVINO match PyTorch on {count} detections in {len(images)} images.")
     if not count:
         print("The model found nothing in them, so little was checked. Pass --data PATH to check on your images.")
@@ -110,8 +110,8 @@ def _with_size(header: Header, size: Sequence[int], source: Path) -> Header:
     return msgspec.structs.replace(header, input_size=fixed, takes_batches=False, format_version=FIXED_SIZE_FORMAT)
 
 
-def _graph(detector: Detector, header: Header, *, for_int8: bool = False) -> onnx.ModelProto:
-    proto = to_onnx(detector, header, for_int8=for_int8)
+def _graph(detector: Detector, header: Header) -> onnx.ModelProto:
+    proto = to_onnx(detector, header)
     return proto if header.input_size is None else simplify(proto)
 
 

@@ -51,7 +51,8 @@ def quantize(model: onnx.ModelProto, images: Sequence[np.ndarray]) -> onnx.Model
         model,
         nncf.Dataset(images, lambda image: {"images": image}),
         subset_size=len(images),
-        preset=nncf.QuantizationPreset.MIXED,
+        # Symmetric: OpenVINO falls back to float32 where several layers read a map that has a zero point.
+        preset=nncf.QuantizationPreset.PERFORMANCE,
         target_device=nncf.TargetDevice.CPU,
         ignored_scope=nncf.IgnoredScope(
             names=[n.name for n in model.graph.node if n.name not in chosen], validate=False

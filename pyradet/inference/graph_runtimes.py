@@ -19,6 +19,16 @@ from .threads import cores
 _MOST_LANES = 8  # each has its own activations in memory
 
 
+def _keep_channels_last(network: Any) -> None:
+    """RoIAlign adopts its input's layout, but not from a sum written in place: so an idle clamp goes between."""
+    import openvino.opset13 as ops
+
+    largest = float(np.finfo(np.float32).max) / 2
+    for node in network.get_ordered_ops():
+        if node.get_type_name() == "ROIAlign" and node.input_value(0).get_node().get_type_name() == "Add":
+            node.input(0).replace_source_output(ops.clamp(node.input_value(0), -largest, largest).output(0))
+
+
 class OpenVinoRuntime(Runtime):
     """The default on a CPU.
 
@@ -57,6 +67,7 @@ class OpenVinoRuntime(Runtime):
         self.header = read_header(content, source)
         try:
             network = self._core.read_model(content)
+            _keep_channels_last(network)
             winograd.rewrite(network)
             model = self._core.compile_model(network, "CPU", self.OPTIONS)
         except RuntimeError as error:

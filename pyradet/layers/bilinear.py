@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .tracing import form
+from .tracing import is_fixed
 
 
 def corners(y: Tensor, x: Tensor, size: torch.Size) -> tuple[Tensor, Tensor]:
@@ -24,7 +24,7 @@ def corners(y: Tensor, x: Tensor, size: torch.Size) -> tuple[Tensor, Tensor]:
     for position, extent in ((y, height), (x, width)):
         low = position.detach().floor()
         share = position - low
-        if not form().fixed:  # a diverged sample must reach the loss as NaN, through `share`, and never be an index
+        if not is_fixed():  # a diverged sample must reach the loss as NaN, through `share`, and never be an index
             low = low.nan_to_num()
         sides = (low, low + 1)
         inside = [side.clamp(min=0).clamp(max=extent - 1) for side in sides]
@@ -39,14 +39,16 @@ def corners(y: Tensor, x: Tensor, size: torch.Size) -> tuple[Tensor, Tensor]:
 
 def weighted_rows(pixels: Tensor, index: Tensor, shares: Tensor) -> Tensor:
     """(N, C), from the flattened map (B · H · W, C), and what `corners` gave as (N, 4)."""
-    if not torch.onnx.is_in_onnx_export():
+    if not is_fixed():
         return F.embedding_bag(index, pixels, per_sample_weights=shares, mode="sum")
-    return (pixels[index] * shares[:, :, None]).sum(1)  # an embedding bag would be exported as a loop
+    # An embedding bag would be exported as a loop.
+    terms = [pixels[index[:, corner]] * shares[:, corner : corner + 1] for corner in range(4)]
+    return terms[0] + terms[1] + terms[2] + terms[3]
 
 
 def sample(feature: Tensor, y: Tensor, x: Tensor) -> Tensor:
     """A map (B, C, H, W) at points (B, K, G) given in cells from its corner: (B, K, G, C)."""
-    if not form().fixed:  # `grid_sample` runs from -1 to 1 across the map
+    if not is_fixed():  # `grid_sample` runs from -1 to 1 across the map
         grid = torch.stack([x / feature.shape[3], y / feature.shape[2]], 3) * 2 - 1
         return F.grid_sample(feature, grid, align_corners=False).permute(0, 2, 3, 1)
     index, shares = corners(y - 0.5, x - 0.5, feature.shape)

@@ -11,7 +11,7 @@ from detectron2.layers import Conv2d
 from torch import Tensor, nn
 
 from .bilinear import corners, weighted_rows
-from .tracing import form
+from .tracing import is_fixed
 
 Pair = tuple[int, int]
 _CHUNK_VALUES = 2**20  # of sampled columns at a time on a CPU, so that they are still in cache for the product
@@ -51,8 +51,7 @@ def deform_conv2d(
         offset: (B, 2K, h, w), the y then the x shift of each tap, in pixels.
         mask: (B, K, h, w), each tap's factor.
     """
-    is_exported = torch.onnx.is_in_onnx_export()
-    if is_exported and not form().gathered:
+    if torch.onnx.is_in_onnx_export() and not is_fixed():
         return _Exported.apply(x, offset, mask, weight, bias, stride, padding, dilation)
     exact = torch.promote_types(x.dtype, torch.float32)  # half precision cannot address a fraction of a pixel
     outputs, channels, *kernel = map(int, weight.shape)  # plain numbers, even while tracing
@@ -60,10 +59,10 @@ def deform_conv2d(
     index, shares = _corners(x.shape, offset.to(exact), mask.to(exact), size, stride, padding, dilation)
     pixels = x.permute(0, 2, 3, 1).reshape(-1, channels).to(exact).contiguous()  # (B·H·W, C)
     matrix = weight.permute(0, 2, 3, 1).reshape(outputs, -1)  # (output channels, K·C)
-    if is_exported:
+    if is_fixed():
         columns = weighted_rows(pixels, index.view(-1, 4), shares.view(-1, 4))  # (B·h·w·K, C)
-        columns = columns.view(x.shape[0], *offset.shape[2:], channels * size[0] * size[1])
-        return F.conv2d(columns.permute(0, 3, 1, 2), matrix.reshape(outputs, -1, 1, 1), bias)
+        out = F.linear(columns.view(-1, matrix.shape[1]), matrix, bias)
+        return out.view(x.shape[0], *offset.shape[2:], outputs).permute(0, 3, 1, 2)
 
     def convolve(index: Tensor, shares: Tensor) -> Tensor:
         columns = weighted_rows(pixels, index.flatten(0, 1), shares.flatten(0, 1))

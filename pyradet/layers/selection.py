@@ -10,7 +10,7 @@ from torch import Tensor
 from torchvision.ops import nms
 
 from .overlap import paired_iou
-from .tracing import form
+from .tracing import is_fixed
 
 MOST_FIXED = 3840  # TensorRT's limit on a top-k
 _LEAST_RIVALS = 1024  # candidates that a graph of fixed shape compares with each other
@@ -19,7 +19,7 @@ _ROUNDS = 16  # the longest chain of boxes, each overlapping the next, that it r
 
 def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """The best `k` along the last axis, or all where there are fewer."""
-    if form().fixed:
+    if is_fixed():
         return _fixed_top_k(scores, k)
     length: Any = scores.shape[-1]  # a tensor while tracing, which keeps the comparison in the graph
     count: Any = length.clamp(max=k) if isinstance(length, Tensor) else min(length, k)
@@ -35,7 +35,7 @@ def _fixed_top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 def _quotient(counts: Tensor, divisor: Any) -> Tensor:
     """Of integers that are not negative. OpenCV 4 holds them as floats, and would keep the fraction."""
-    if form().fixed:
+    if is_fixed():
         return ((counts + 0.5) / int(divisor)).floor().long()
     return torch.div(counts, divisor, rounding_mode="trunc")
 
@@ -51,10 +51,13 @@ def top_pairs(scores: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
 
     The best k pairs lie at the k locations with the best maxima, so only those are ranked by class.
     """
-    classes = scores.shape[1]
     _, locations = top_k(scores.amax(1), k)
-    for_each_class = locations[:, None] + locations.new_zeros(classes, 1)  # (B, C, K); OpenCV 4 fails at `expand`
-    shortlist = scores.gather(2, for_each_class).transpose(1, 2)
+    return best_pairs(take(scores.transpose(1, 2), locations), locations, k)
+
+
+def best_pairs(shortlist: Tensor, locations: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
+    """As `top_pairs`, from the scores (B, N, C) at some `locations` (B, N)."""
+    classes = shortlist.shape[2]
     values, index = top_k(shortlist.flatten(1), k)
     rank = _quotient(index, classes)
     return values, locations.gather(1, rank), index - rank * classes
@@ -91,7 +94,7 @@ def keep_best(
     Returns:
         The same three, with K rows by falling score. Rows beyond the survivors score zero.
     """
-    if form().fixed:
+    if is_fixed():
         return _keep_best_by_rounds(boxes, scores, groups, threshold, k)
     span = boxes.amax((1, 2), keepdim=True) - boxes.amin((1, 2), keepdim=True) + 1
     rows = _Survivors.apply(boxes + groups[..., None] * span, scores[:, None], threshold, k)

@@ -1,27 +1,21 @@
-"""Which operators an export may use. Layers that have a plainer form ask here while they are traced."""
+"""Whether a graph of fixed shape is being traced. Layers that have a plainer form for it ask here."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
+
+_IS_FIXED = ContextVar("is_fixed", default=False)
 
 
-class Form(NamedTuple):
-    fixed: bool = False  # no shape depends on the data, and every operator is one that OpenCV 4 and TensorRT have
-    gathered: bool = False  # a deformable convolution is a gather and a 1×1 convolution, which can be quantised
-
-
-_FORM: ContextVar[Form | None] = ContextVar("form", default=None)
-
-
-def form() -> Form:
-    return _FORM.get() or Form()
+def is_fixed() -> bool:
+    """If so, no shape may depend on the data, and every operator must be one that OpenCV 4 and TensorRT have."""
+    return _IS_FIXED.get()
 
 
 @contextmanager
-def tracing_as(wanted: Form) -> Iterator[None]:
-    token = _FORM.set(wanted)
+def fixed_shapes(wanted: bool = True) -> Iterator[None]:
+    token = _IS_FIXED.set(wanted)
     try:
         yield
     finally:
-        _FORM.reset(token)
+        _IS_FIXED.reset(token)

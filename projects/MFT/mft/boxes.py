@@ -10,23 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pyradet.layers import rows_at
 from pyradet.modeling import buildable
 
 from .heatmap import DILATIONS, UPSAMPLING, upsample
 from .neck import FEATURES
-
-
-def _rows(feature: Tensor, images: Tensor, cells: Tensor, window: int) -> Tensor:
-    """The `window` × `window` neighbourhood of each cell (x, y), zero past the edge: (N, window² · channels)."""
-    _, channels, height, width = feature.shape
-    steps = torch.arange(window, device=cells.device) - window // 2
-    x = cells[:, 0, None, None] + steps  # (N, 1, window)
-    y = cells[:, 1, None, None] + steps[:, None]  # (N, window, 1)
-    inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)  # (N, window, window)
-    index = ((images[:, None, None] * height + y) * width + x) * inside
-    pixels = feature.permute(0, 2, 3, 1).reshape(-1, channels)  # (B · H · W, channels)
-    rows = pixels.index_select(0, index.flatten()) * inside.reshape(-1, 1)
-    return rows.reshape(cells.shape[0], window * window * channels)
 
 
 class _Branch(nn.Module):
@@ -69,9 +57,9 @@ class BoxHead(nn.Module):
 
     def forward(self, features: dict[str, Tensor], images: Tensor, cells: Tensor) -> Tensor:
         """The raw width, height, x offset and y offset (N, 4) at `cells` (N, 2) of `images` (N,), in float32."""
-        rows = _rows(features["f1"], images, cells, 3)
+        rows = rows_at(features["f1"], images, cells, 3)
         raw = torch.cat([cast(_Branch, head["f1"]).at(rows) for head in (self.size, self.offset)], 1).float()
         for name in self.mismatch:
             dense = torch.cat([self.size[name](features[name]), self.offset[name](features[name])], 1)  # (B, 4, h, w)
-            raw = raw + _rows(upsample(dense.float(), UPSAMPLING[name]), images, cells, 1)
+            raw = raw + rows_at(upsample(dense.float(), UPSAMPLING[name]), images, cells)
         return raw / len(self.size)

@@ -15,7 +15,7 @@ from detectron2.modeling import META_ARCH_REGISTRY, Backbone
 from detectron2.structures import ImageList, Instances
 from torch import Tensor
 
-from pyradet.layers import cells_of, keep_best, top_pairs
+from pyradet.layers import best_pairs, cells_of, keep_best, rows_at, top_k
 from pyradet.modeling import IMAGENET_MEAN, IMAGENET_STD, Detector, Objects, SecondLook, buildable
 
 from .boxes import BoxHead
@@ -135,25 +135,26 @@ class MFT(Detector):
         """Boxes (B, K, 4) in pixels, scores (B, K) and classes (B, K), at the heatmap's `count` highest peaks."""
         # The sigmoid is monotonic, so only the chosen peaks need it.
         is_peak = logits >= F.max_pool2d(logits, 3, 1, 1)
-        peaks = torch.where(is_peak, logits, _NOT_A_PEAK).flatten(2)  # (B, C, H · W)
-        values, locations, classes = top_pairs(peaks, count)  # each (B, K)
+        peaks = torch.where(is_peak, logits, _NOT_A_PEAK)  # (B, C, H, W)
+
+        # The best pairs of a cell and a class lie at the cells with the best maxima, so only those are read.
+        _, locations = top_k(peaks.amax(1, keepdim=True).flatten(1), count)  # (B, N)
+        shortlist = rows_at(peaks, *_flat_cells(locations, logits)).view(*locations.shape, -1)  # (B, N, C)
+        values, locations, classes = best_pairs(shortlist, locations, count)  # each (B, K)
         scores = values.float().sigmoid() * (values > _NOT_A_PEAK / 10)
 
-        cells = cells_of(locations, logits.shape[3])  # (B, K, 2)
-        owners = torch.arange(cells.shape[0], device=cells.device)[:, None].expand_as(locations)  # (B, K)
-        raw = self.box_head(features, owners.flatten(), cells.flatten(0, 1))  # (B · K, 4)
-        boxes = self.boxes.decode(raw.view(cells.shape[0], -1, 4), cells) * STRIDE
+        owners, cells = _flat_cells(locations, logits)
+        raw = self.box_head(features, owners, cells)  # (B · K, 4)
+        boxes = self.boxes.decode(raw, cells).view(*locations.shape, 4) * STRIDE
         return boxes, scores, classes
 
     def detect(self, images: Tensor, size: tuple[Any, Any]) -> tuple[Tensor, ...]:
         logits, features = self.heatmap_head(self.backbone(images))  # (B, C, H, W)
+        is_nms_alone = self.nms_threshold is not None and self.second_look is None  # it needs some peaks to spare
+        boxes, scores, classes = self._best_peaks(logits, features, self.max_detections * (2 if is_nms_alone else 1))
         if self.second_look is not None:
-            boxes, scores, classes = self._best_peaks(logits, features, self.max_detections)
             boxes, scores = self.second_look(features, boxes, scores, classes)
-        else:  # NMS needs some peaks to spare
-            count = self.max_detections * (1 if self.nms_threshold is None else 2)
-            boxes, scores, classes = self._best_peaks(logits, features, count)
-        if self.nms_threshold is None and self.second_look is None:
+        elif self.nms_threshold is None:
             return boxes, scores, classes
         threshold = 1.0 if self.nms_threshold is None else self.nms_threshold  # at 1, this only sorts
         return keep_best(boxes, scores, classes, threshold=threshold, k=self.max_detections)
@@ -161,6 +162,12 @@ class MFT(Detector):
 
 def _widths(shapes: dict[str, ShapeSpec]) -> list[int]:
     return [shapes[name].channels for name in FEATURES]
+
+
+def _flat_cells(locations: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+    """For locations (B, K) in the flattened heatmap: each one's image (B · K,) and its x, y (B · K, 2)."""
+    owners = torch.arange(locations.shape[0], device=locations.device)[:, None].expand_as(locations)
+    return owners.flatten(), cells_of(locations, logits.shape[3]).flatten(0, 1)
 
 
 def _on_map(points: Tensor, logits: Tensor) -> Tensor:

@@ -99,8 +99,7 @@ def lite(folder: Path, data: str, device: str) -> Rows:
     }
     model = save_model(folder / "lite.pth", "finetune/mft_lite.py", _DETECTIONS)
     int8 = save_int8(model, [resize(image, (320, 320)) for image in images])
-    own = Checkpoint.read(model).card.long_side
-    for size in (own, 640):
+    for size in (Checkpoint.read(model).card.long_side, 640):
         rows[f"mft_lite {size}"] = partial(predicting, model, images, device="cpu", size=size)
         rows[f"mft_lite {size}, int8"] = partial(predicting, int8, images, size=size)
     return rows

@@ -75,11 +75,12 @@ def test_a_phones_video_is_turned_as_opencv_turns_it(rotation, tmp_path):
     assert np.abs(next(read_video(str(clip))).pixels.astype(int) - expected).mean() < 8
 
 
-def test_a_drawing_keeps_its_colours_and_an_odd_size(tmp_path):
+@pytest.mark.parametrize("shape", [(45, 67, 3), (46, 66, 3)])
+def test_a_drawing_keeps_its_colours_and_its_size(shape, tmp_path):
     with filming(tmp_path / "a.mp4") as film:
-        film.add(np.full((45, 67, 3), (200, 40, 90), np.uint8), 0)
+        film.add(np.full(shape, (200, 40, 90), np.uint8), 0)
     (frame,) = read_video(str(tmp_path / "a.mp4"))
-    assert frame.pixels.shape == (45, 67, 3) and np.abs(frame.pixels[20, 30] - np.array([200, 40, 90])).max() < 5
+    assert frame.pixels.shape == shape and np.abs(frame.pixels[20, 30] - np.array([200, 40, 90])).max() < 5
 
 
 def test_the_shared_trimmed_clip(shared):

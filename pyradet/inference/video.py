@@ -159,7 +159,10 @@ class Film:
             self.stream.time_base = codec.time_base = _TICK
             codec.thread_count = 0  # as many as there are cores
             codec.colorspace = 6  # BT.601, by which the frames are converted from RGB
-        frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
+        if pixels.shape[0] % 2 or pixels.shape[1] % 2:
+            frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
+        else:  # OpenCV converts ten times as fast as FFmpeg, but only even sizes
+            frame = av.VideoFrame.from_ndarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420), format="yuv420p")
         frame.time_base = _TICK
         frame.pts = max(self._tick + 1, round(seconds / _TICK))
         if self._tick >= 0:

@@ -13,6 +13,7 @@ import openvino.opset13 as ops
 from openvino import Model
 
 _LEAST_PAIRS = 128 * 128  # of channels; with fewer, the transforms cost more than they save
+_TOO_MANY_PAIRS = 512 * 512  # such layers have small maps: their four times the weights would buy a few percent
 _SIDE = 4  # of a tile
 _BORDERED = 6
 
@@ -84,7 +85,7 @@ def _gains(node: Any) -> bool:
     if weight.get_type_name() != "Constant" or any(list(pair) != [1, 1] for pair in geometry):
         return False
     after, before, *kernel = weight.data.shape
-    return kernel == [3, 3] and after * before >= _LEAST_PAIRS
+    return kernel == [3, 3] and _LEAST_PAIRS <= after * before < _TOO_MANY_PAIRS
 
 
 def rewrite(model: Model) -> None:

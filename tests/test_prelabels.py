@@ -11,6 +11,7 @@ from pycocotools.coco import COCO
 from writers import coco, write_text
 
 import pyradet
+from pyradet.checkpoint.format import Checkpoint
 from pyradet.cli.parser import parse
 from pyradet.data.dataset import open_dataset
 from pyradet.data.images import read_image
@@ -68,6 +69,17 @@ def test_yolo_labels_as_supervision_reads_them(model, photos, tmp_path):
     dataset = open_dataset(labels, val_share=0)
     assert not dataset.problems
     assert len(dataset.split("train").objects) == len(read_json(tmp_path / "out/predictions.json")) > 0
+
+
+def test_coco_labels_have_no_class_of_id_zero(model, picture, tmp_path):
+    checkpoint = Checkpoint.read(model)
+    checkpoint.card.category_ids = [0, 1, 2]
+    checkpoint.save(tmp_path / "model.pth")
+    assert (
+        cli("predict", tmp_path / "model.pth", picture, "--out", tmp_path, "--labels", "coco", "--runtime", "torch")
+        == 0
+    )
+    assert list(COCO(tmp_path / "labels/annotations/instances_train.json").cats) == [1, 2, 3]
 
 
 def test_the_least_sure_image_comes_first(model, picture, tmp_path, capsys):

@@ -96,7 +96,9 @@ class Prelabels:
 
     def _write_coco(self) -> None:
         split = audit.pack(self._labels, self.card.classes)
-        content = coco_content(split, self.card.category_ids, self._labels.files) | {"info": {"description": _NOTE}}
+        shift = max(0, 1 - min(self.card.category_ids))  # CVAT's importer takes an id of 0 for the background
+        category_ids = [id_ + shift for id_ in self.card.category_ids]
+        content = coco_content(split, category_ids, self._labels.files) | {"info": {"description": _NOTE}}
         (self._root / "annotations").mkdir()
         (self._root / "annotations/instances_train.json").write_bytes(msgspec.json.encode(content))
 

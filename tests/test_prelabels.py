@@ -15,6 +15,7 @@ from pyradet.checkpoint.format import Checkpoint
 from pyradet.cli.parser import parse
 from pyradet.data.dataset import open_dataset
 from pyradet.data.images import read_image
+from pyradet.data.synthetic import generate
 
 
 @pytest.fixture
@@ -129,6 +130,12 @@ def test_folders_are_joined_by_class_name_and_the_later_labels_win(tmp_path):
     assert cli(*command) == 0 and cli("check", old, new) == 0
     assert pyradet.load(tmp_path / "run/model_final.pth", runtime="torch").classes == dataset.classes
     assert cli(*command, f"train.output_dir={new}/run") == 2
+
+
+def test_adding_a_dataset_leaves_the_first_ones_held_out_images_as_they_were(tmp_path):
+    old, new = (generate(tmp_path / f"{seed}", train=20, val=0, size=(96, 72), seed=seed) for seed in (0, 1))
+    alone = [file for each in (old, new) for file in open_dataset(each).split("val").all_files()]
+    assert open_dataset([old, new]).split("val").all_files() == alone
 
 
 def test_overrides_may_follow_the_data_and_keep_their_order():

@@ -154,6 +154,15 @@ def test_ids_survive_crossing_a_weak_score_and_a_gap():
     assert track(found((400, 0.9, 0))).track_ids.tolist() == [3]
 
 
+@pytest.mark.parametrize("threshold", [0.05, 0.5])
+def test_in_any_clutter_each_strong_detection_gets_an_id_of_its_own(threshold):
+    rng, track = np.random.default_rng(0), Tracker(threshold)
+    for _ in range(200):
+        tracked = track(found(*zip(rng.uniform(0, 200, 12), rng.random(12), rng.integers(2, size=12), strict=True)))
+        ids = tracked.track_ids[tracked.scores >= threshold].tolist()
+        assert 0 not in ids and len(set(ids)) == len(ids)
+
+
 def test_tracking_from_the_command_line(model, picture, tmp_path, capsys):
     clips = [moving_clip(tmp_path / f"{name}.mp4", picture) for name in "ab"]
     assert cli("predict", model, *clips, "--out", tmp_path / "plain") == 0

@@ -115,7 +115,7 @@ def open_dataset(
     needed = SPLITS[: 1 + max(map(SPLITS.index, splits))]
     thumbnails = copies.Thumbnails()
     parts = [_checked(each, needed, wanted, thumbnails, exif=exif, verify=verify) for each in sources]
-    read = parts[0] if len(parts) == 1 else _joined(parts)
+    read, origins = (parts[0], None) if len(parts) == 1 else _joined(parts)
     if len(sources) == 1 and sources[0].is_standard:
         return read
     checked = dict(read.splits)
@@ -129,11 +129,11 @@ def open_dataset(
     is_held_out = "val" in splits and "val" not in checked and len(checked.get("train", ())) > 0 and val_share > 0
     if is_held_out:
         whole = checked["train"]
-        held, how = _hold_out(whole, thumbnails, val_share, record)
+        held, how = _hold_out(whole, origins, thumbnails, val_share, record)
         checked["train"] = whole.select(~held)
         if held.any():
             checked["val"] = whole.select(held)
-        if record is not None:  # copies may have been added since
+        if record is not None or origins is not None:  # copies may have been added since, or be in another part
             leaked |= _find_leaks({name: checked[name] for name in SPLITS[:2] if name in checked}, thumbnails, problems)
         warnings.append(f"there is no validation split, so {held.sum()} of {len(whole)} images are held out{how}")
     problems += [Problem(str(read.root), warning, "warning") for warning in warnings]
@@ -176,7 +176,8 @@ def _checked(
     return Dataset(source.root, classes, category_ids, checked, problems, submission=source.submission)
 
 
-def _joined(parts: Sequence[Dataset]) -> Dataset:
+def _joined(parts: Sequence[Dataset]) -> tuple[Dataset, np.ndarray | None]:
+    """One dataset, and which part each of its training images is from."""
     root = Path(os.path.commonpath([part.root for part in parts]))
     ids = joined_classes([dict(zip(part.classes, part.category_ids, strict=True)) for part in parts])
     problems = [problem for part in parts for problem in part.problems]
@@ -184,22 +185,29 @@ def _joined(parts: Sequence[Dataset]) -> Dataset:
         if new := [name for name in part.classes if name not in parts[0].classes]:
             problems.append(Problem(str(part.root), f"it adds the classes {some(new)}", "warning"))
     splits = {}
+    origins = {}
     for name in SPLITS:
         if own := [part.splits[name] for part in parts if name in part.splits]:
-            splits[name], replaced = join(own, ids)
-            if replaced:
+            splits[name], origins[name] = join(own, ids)
+            if replaced := sum(map(len, own)) - len(splits[name]):
                 message = f"{replaced} {name} images are in several of the datasets, and take the last one's labels"
                 problems.append(Problem(str(root), message, "warning"))
-    return Dataset(root, list(ids), list(ids.values()), splits, problems, parts=tuple(part.root for part in parts))
+    roots = tuple(part.root for part in parts)
+    return Dataset(root, list(ids), list(ids.values()), splits, problems, parts=roots), origins.get("train")
 
 
 def _hold_out(
-    split: Split, thumbnails: copies.Thumbnails, share: float, record: DataRecord | None
+    split: Split, origins: np.ndarray | None, thumbnails: copies.Thumbnails, share: float, record: DataRecord | None
 ) -> tuple[np.ndarray, str]:
     """Which images to hold out, and the end of the sentence that reports it."""
     if record is not None and (held := record.held_out_of(split)).any() and not held.all():
         return held, ", as in the model's own run"
-    held = holdout.choose(split, thumbnails.of(split.all_files()), share)
+    # Each dataset gives up the images that it would alone, so adding one never moves a trained image into validation.
+    origins = np.zeros(len(split), int) if origins is None else origins
+    held = np.zeros(len(split), bool)
+    for origin in np.unique(origins):
+        part = split.select(origins == origin)
+        held[origins == origin] = holdout.choose(part, thumbnails.of(part.all_files()), share)
     if not held.any():
         return held, ": each is a copy of another, or a class's only example. Add images, or a val folder"
     return held, ", with copies and runs of frames kept together"

@@ -24,8 +24,8 @@ def _joined_bytes(parts: Sequence[Packed]) -> Packed:
     return Packed(np.concatenate([part.buffer for part in parts]), np.concatenate(spans))
 
 
-def join(parts: Sequence[Split], ids: Mapping[str, int]) -> tuple[Split, int]:
-    """One split, and how many images were left out because a later part labels the same file anew."""
+def join(parts: Sequence[Split], ids: Mapping[str, int]) -> tuple[Split, np.ndarray]:
+    """One split, and the part (I,) that each of its images is from. Of one file in several parts, the last is kept."""
     index = {name: position for position, name in enumerate(ids)}
     objects = []
     count = 0
@@ -50,4 +50,4 @@ def join(parts: Sequence[Split], ids: Mapping[str, int]) -> tuple[Split, int]:
     last_owner = np.zeros(count, int)
     np.maximum.at(last_owner, twins, owners)
     is_current = owners == last_owner[twins]
-    return whole.select(is_current), int((~is_current).sum())
+    return whole.select(is_current), owners[is_current]

@@ -17,7 +17,6 @@ from torchvision.ops import box_iou, deform_conv2d
 
 import pyradet
 from pyradet import model_zoo
-from pyradet.checkpoint import zoo
 from pyradet.checkpoint.adapters.common import COCO_CLASSES
 from pyradet.checkpoint.initial import initialise
 from pyradet.errors import UserError
@@ -52,7 +51,7 @@ def test_the_zoos_fcos_gives_torchvisions_detections(names, tmp_path, monkeypatc
         state = {re.sub(r"(_blocks\.\d)\.0\.", r"\1.", key): tensor for key, tensor in state.items()}
     torch.save(state, tmp_path / "fcos.pth")
     monkeypatch.setenv("PYRADET_CACHE", str(tmp_path))
-    monkeypatch.setattr(zoo, "resolve", lambda *_, **__: tmp_path / "fcos.pth")
+    monkeypatch.setattr("pyradet.checkpoint.zoo.assembly.resolve", lambda *_, **__: tmp_path / "fcos.pth")
 
     pixels = torch.randint(256, (3, 160, 224), dtype=torch.uint8)  # neither side divides by 128
     with torch.no_grad():

@@ -97,7 +97,7 @@ def python(code):
 
 def test_without_detectron2_a_command_says_how_to_get_it():
     hide = "import sys; sys.modules['detectron2'] = None; from pyradet.cli import main; "
-    result = python(hide + "sys.exit(main(['predict', 'a', 'b', '--out', 'c']))")
+    result = python(hide + "sys.exit(main(['train', '--data', 'a']))")
     assert result.returncode == 2 and "conda-forge detectron2" in result.stderr and "Traceback" not in result.stderr
 
 

@@ -123,7 +123,7 @@ def test_starts_at_the_stock_models_predictions(stock):
 def test_the_zoos_entry_is_the_stock_model(stock, tmp_path, monkeypatch):
     reference, file = stock
     monkeypatch.setenv("PYRADET_CACHE", str(tmp_path))
-    monkeypatch.setattr("pyradet.checkpoint.zoo.resolve", lambda *_, **__: file)
+    monkeypatch.setattr("pyradet.checkpoint.zoo.assembly.resolve", lambda *_, **__: file)
     inputs = [{"image": torch.from_numpy(draw_scene(np.random.default_rng(0), 150, 110)[0]).permute(2, 0, 1)}]
     with torch.no_grad():
         found = pyradet.model_zoo.get("improved_fpn_R50.py", trained=True, device="cpu")(inputs)[0]["instances"]

@@ -73,7 +73,7 @@ class Progress(HookBase):
                 logger.info("The whole schedule was fitted into train.max_minutes=%g.", options.max_minutes)
             if trainer.finished and learned:
                 logger.info("Learned: %s", "  ".join(f"{name} {value:.3f}" for name, value in learned.items()))
-        if trainer.due(options.log_period) or trainer.due(options.eval_period):
+        if trainer.due(options.log_period) or trainer.evaluated_at == trainer.iter:
             try:
                 for writer in self.writers:
                     writer.write()
@@ -128,6 +128,7 @@ class Evaluate(HookBase):
         losses = self.validation.losses(trainer.result) if trainer.options.validation_loss else {}
         self.validation.run(trainer.result)
         trainer.model.train()
+        trainer.evaluated_at = trainer.iter
         if comm.is_main_process():
             self._log(losses)
             self._keep(trainer.iter + 1)

@@ -60,6 +60,7 @@ class Trainer(TrainerBase):
         self.scaler = loss_scaler(model.device, options.amp.enabled)
         self.average = None if options.ema_decay is None else MovingAverage(model, options.ema_decay)
         self.finished = False
+        self.evaluated_at: int | None = None  # the last step after which the model was validated
         self.elapsed = 0.0  # seconds of the run so far, by the main worker's clock, as of the last report
         self.budget = math.inf if options.max_minutes is None else 60 * options.max_minutes  # seconds
         self._began = time.monotonic()

@@ -32,11 +32,13 @@ def _ours(name: str, model: Path, images: Sequence[np.ndarray], device: str) -> 
 
 def mft(folder: Path, data: str, device: str) -> Rows:
     images = photographs(data, 512, 512)
-    recipe = ("mft_R18.py", "model.backbone.deformable=False")  # the peer has no DCN
+    recipe = ("mft_R18.py", "model.backbone.deformable=False")
     baseline = ("model.backbone.ecf=False", "model.msh_scales=1", "model.mrfh=False")
     plain = with_boxes(save_model(folder / "centernet.pth", *recipe, *baseline, depth=18))
+    deformable = with_boxes(save_model(folder / "centernet-dcn.pth", "mft_R18.py", *baseline, depth=18))
     return {
         "CenterNet-R18, eager": partial(peers.centernet, plain, images, device),
+        "The same with torchvision's DCN": partial(peers.centernet, deformable, images, device),
         "CenterNet-R18, our runtime": partial(predicting, plain, images, device=device),
         **_ours("MFT-R18 without DCN", with_boxes(save_model(folder / "mft.pth", *recipe, depth=18)), images, device),
         **_ours("MFT-R18", with_boxes(save_model(folder / "dcn.pth", "mft_R18.py", depth=18)), images, device),

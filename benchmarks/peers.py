@@ -1,8 +1,10 @@
 """The stock detectors, as contenders. Each returns the work to time, from decoded image to detections."""
 
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -18,11 +20,24 @@ def _timed(detect: Callable[[torch.Tensor], Any], images: Sequence[np.ndarray]) 
     return work
 
 
+def use_torchvisions_dcn() -> None:
+    """In this process, for every deformable layer."""
+    import torchvision
+
+    import pyradet.layers.deform
+
+    def stock(x: Any, offset: Any, mask: Any, *rest: Any) -> torch.Tensor:
+        return torchvision.ops.deform_conv2d(x, offset, *rest, mask=mask)
+
+    pyradet.layers.deform.deform_conv2d = stock  # type: ignore[assignment]
+
+
 def centernet(checkpoint: Path, images: Sequence[np.ndarray], device: str) -> Work:
     from pyradet.checkpoint.format import Checkpoint
 
     from .plain_mft import PlainMFT
 
+    use_torchvisions_dcn()
     built: Any = Checkpoint.read(checkpoint).build(checkpoint)
     model = PlainMFT(built).to(device).eval()
     return _timed(lambda image: model.detect(image)[0].cpu(), images)
@@ -58,6 +73,7 @@ def detectron2_mask_rcnn(checkpoint: Path, images: Sequence[np.ndarray], device:
     return _timed(lambda image: model([{"image": image.flip(0)}])[0]["instances"].to("cpu"), images)
 
 
+@mock.patch.dict(os.environ)  # importing Ultralytics sets OMP_NUM_THREADS=1, which later contenders would inherit
 def export_yolo(folder: Path, images: Sequence[np.ndarray]) -> tuple[Path, Path]:
     """YOLO26n with random weights, fused and exported by Ultralytics: as ONNX, and as OpenVINO's int8."""
     import nncf

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import torch
-import torchvision
 from detectron2.config import LazyConfig, instantiate
 from detectron2.data import DatasetMapper, build_detection_train_loader
 from detectron2.data import transforms as T
@@ -16,7 +15,7 @@ from detectron2.engine import SimpleTrainer
 from detectron2.modeling import GeneralizedRCNN
 from detectron2.utils.events import EventStorage
 
-import pyradet.layers.deform
+import pyradet
 from pyradet.allocator import keep_freed_memory
 from pyradet.checkpoint.initial import initialise
 from pyradet.config import CONFIGS
@@ -26,6 +25,7 @@ from pyradet.engine.worker import build_optimizer
 from pyradet.timing import Contender, race, table
 
 from .common import arguments
+from .peers import use_torchvisions_dcn
 from .plain_mft import PlainMFT
 
 _STEPS = 4  # in each timed call, so that a loader's lead cannot hide its cost
@@ -71,16 +71,12 @@ def ours(name: str, data: str, device: str, *overrides: str) -> Callable[[int], 
     return _steps(trainer, device)
 
 
-def _stock_deform(x: Any, offset: Any, mask: Any, *rest: Any) -> torch.Tensor:
-    return torchvision.ops.deform_conv2d(x, offset, *rest, mask=mask)
-
-
 def stock(name: str, data: str, device: str) -> Callable[[int], None]:
     cfg, _, split, model = _prepare(name, data, device)
     if name == "mft":
         model = PlainMFT(model)
     elif name == "csdam_fcos":
-        pyradet.layers.deform.deform_conv2d = _stock_deform  # type: ignore[assignment]
+        use_torchvisions_dcn()
     else:
         parts = {key: getattr(model, key) for key in ("backbone", "proposal_generator", "roi_heads")}
         model = GeneralizedRCNN(**parts, pixel_mean=cfg.model.pixel_mean, pixel_std=cfg.model.pixel_std)

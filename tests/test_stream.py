@@ -14,11 +14,11 @@ import pytest
 from helpers import assert_same_detections, cli, moving_clip, read_json
 
 import pyradet
+from pyradet import threads
 from pyradet.data.found import Found
 from pyradet.data.images import read_image
 from pyradet.drawing import draw_found
 from pyradet.errors import UserError
-from pyradet.inference import threads
 from pyradet.inference.tracking import Tracker
 from pyradet.inference.video import read_video
 

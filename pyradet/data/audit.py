@@ -11,6 +11,7 @@ import numpy as np
 
 from ..errors import some
 from ..progress import progress_bar
+from .boxes import area
 from .images import Header, ImageError, read_header
 from .labels import Labels
 from .orientation import turn_labels
@@ -25,8 +26,7 @@ def pack(labels: Labels, classes: list[str]) -> Split:
     objects, masks = labels.objects()
     index = {name: position for position, name in enumerate(classes)}
     objects["label"] = np.array([index[name] for name in labels.names], np.int32)[objects["label"]]
-    box_areas = (objects["box"][:, 2:] - objects["box"][:, :2]).prod(1)
-    objects["area"] = np.where(np.isnan(objects["area"]), box_areas, objects["area"])
+    objects["area"] = np.where(np.isnan(objects["area"]), area(objects["box"]), objects["area"])
     return Split(
         classes=classes,
         category_ids=labels.category_ids,

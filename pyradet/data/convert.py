@@ -108,11 +108,7 @@ def _write_yolo(dataset: Dataset, out: Path) -> list[str]:
             label = Path(label_path(str(image)))
             label.parent.mkdir(parents=True, exist_ok=True)
             label.write_text("".join(yolo_rows(split, index, with_masks)), encoding="utf-8")
-    description: dict[str, Any] = {name: f"images/{name}" for name in dataset.splits}
-    description["names"] = dict(enumerate(dataset.classes))
-    if with_masks:
-        description["task"] = "segment"
-    (out / "data.yaml").write_text(yaml.safe_dump(description, allow_unicode=True, sort_keys=False), encoding="utf-8")
+    write_data_yaml(out, {name: f"images/{name}" for name in dataset.splits}, dataset.classes, with_masks)
 
     losses = {
         "crowd regions were left out": objects["crowd"].sum(),
@@ -120,6 +116,14 @@ def _write_yolo(dataset: Dataset, out: Path) -> list[str]:
         "masks were left out, because other objects have none": 0 if with_masks else masked.sum(),
     }
     return [f"{count} {what}: YOLO's format cannot hold them." for what, count in losses.items() if count]
+
+
+def write_data_yaml(out: Path, folders: dict[str, str], classes: list[str], with_masks: bool) -> None:
+    """`folders` gives each split's images, from `out`."""
+    description: dict[str, Any] = {**folders, "names": dict(enumerate(classes))}
+    if with_masks:
+        description["task"] = "segment"
+    (out / "data.yaml").write_text(yaml.safe_dump(description, allow_unicode=True, sort_keys=False), encoding="utf-8")
 
 
 def yolo_rows(split: Split, index: int, with_masks: bool) -> Iterator[str]:

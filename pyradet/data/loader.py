@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from ..errors import UserError
+from ..threads import cores
 from .sampler import StepSampler
 from .split import Split
 
@@ -76,9 +77,8 @@ def _obey_only_the_parent() -> None:
 
 
 def _default_workers(on_gpu: bool) -> int:
-    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    cores = allowed // max(1, comm.get_local_size())
-    return max(0, min(8, cores - 1)) if on_gpu else min(2, cores // 8)
+    own_cores = cores() // max(1, comm.get_local_size())
+    return max(0, min(8, own_cores - 1)) if on_gpu else min(2, own_cores // 8)
 
 
 class Loader:

@@ -11,9 +11,8 @@ from torch import Tensor
 from torchvision.ops import roi_align
 
 from . import rle
+from .found import Patch
 from .images import resize
-
-Patch = tuple[np.ndarray, int, int]  # a uint8 bitmap, and the x, y of its corner in the image
 
 
 def warp_mask(mask: rle.Mask, size: tuple[int, int], matrix: np.ndarray, visible: np.ndarray) -> Patch:

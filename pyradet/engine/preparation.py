@@ -135,9 +135,8 @@ def _has_data(cfg: DictConfig, roles: tuple[str, ...], overridden: Collection[st
 def _record_of(weights: Path, cfg: DictConfig) -> DataRecord | None:
     """What the model's run held out. An older export's record is in the run's folder, if it is anywhere."""
     if is_export(weights):
-        return recorded_data(read_header(weights.read_bytes(), weights), weights) or read_record(
-            Path(cfg.train.output_dir)
-        )
+        header = read_header(weights.read_bytes(), weights)
+        return recorded_data(header, weights) or read_record(Path(cfg.train.output_dir))
     return Checkpoint.read(weights).data
 
 

@@ -61,7 +61,7 @@ def _ap_when_mended(
     """(S,): the mean over the classes at one threshold. The detections are by falling score."""
     matches = match(split, detections, iou)
     is_hit = matches.objects >= 0
-    kinds = np.select([is_hit, claims(split, detections, iou, by_class=True) >= 0], [_HIT, DUPLICATE], kinds)
+    kinds = np.select([is_hit, matches.claimed >= 0], [_HIT, DUPLICATE], kinds)
     is_unfound = counted(split)  # (G,)
     is_unfound[matches.objects[is_hit]] = False
 

@@ -18,6 +18,7 @@ _PAIRS_AT_ONCE = 2**18
 class Matches(NamedTuple):
     objects: np.ndarray  # (N,): the row of the object that each detection found, or -1
     ignored: np.ndarray  # (N,): whether it lies on a difficult object or a crowd, and so counts neither way
+    claimed: np.ndarray  # (N,): the row of the object that it claimed, whether or not it won it, or -1
 
 
 def counted(split: Split) -> np.ndarray:
@@ -77,7 +78,7 @@ def match(split: Split, detections: Detections, iou: float, *, by_class: bool = 
     winners = by_score[first_claims]
     found = np.full(len(claimed), -1)
     found[winners] = claimed[winners]
-    return Matches(np.where(ignored, -1, found), ignored)
+    return Matches(np.where(ignored, -1, found), ignored, claimed)
 
 
 class Curve(NamedTuple):

@@ -40,10 +40,11 @@ class Finder:
         height, width = pixels.shape[:2]
         if self.tile:
             return Scaled.as_it_is(pixels)
-        size = fit_size(width, height, self.card.long_side, self.card.short_side)
         if fixed := self.runtime.header.input_size:
             factor = min(fixed[0] / height, fixed[1] / width)
             size = (max(1, round(width * factor)), max(1, round(height * factor)))
+        else:
+            size = fit_size(width, height, self.card.long_side, self.card.short_side)
         return Scaled(resize(pixels, size), (height, width))
 
     def find(self, images: Sequence[Scaled]) -> list[Found]:

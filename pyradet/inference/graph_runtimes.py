@@ -12,9 +12,9 @@ import numpy as np
 
 from ..checkpoint.header import Header, read_header
 from ..errors import UserError
+from ..threads import cores
 from .cache import Cache
 from .runtime import Runtime, graph_input
-from .threads import cores
 
 _MOST_LANES = 8  # each has its own activations in memory
 

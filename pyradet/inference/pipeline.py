@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..progress import progress_bar
 from ..stopping import on_stop_signals
+from ..threads import cores, mapped
 from .destination import Destination
 from .finder import Finder
 from .inputs import Input
 from .outputs import Drawing, Drawings, Results, render
 from .stream import Frame, Report, stream
-from .threads import cores, mapped
 
 if TYPE_CHECKING:
     from .prelabels import Prelabels

@@ -69,30 +69,14 @@ class Predictor:
     def __call__(self, images: Picture, **options: Any) -> "Instances": ...
     @overload
     def __call__(self, images: list[Any], **options: Any) -> "list[Instances]": ...
-    def __call__(
-        self,
-        images: Any,
-        *,
-        threshold: float | None = None,
-        classes: Classes = None,
-        bgr: bool = False,
-        tile: int | None = None,
-        **unknown: Any,
-    ) -> Any:
-        """Detect objects. An image's detections do not depend on the others in the list.
-
-        Args:
-            images: paths, files' bytes, PIL images or uint8 arrays (H, W, 3). All but arrays are turned by EXIF.
-            threshold: the least score, for this call.
-            classes: the names or indices of those to return.
-            bgr: arrays are RGB, unless this says that they are in OpenCV's order.
-            tile: look at overlapping squares of this many pixels, and merge objects across their seams.
+    def __call__(self, images: Any, **options: Any) -> Any:
+        """Detect objects. It takes what `arrays` takes.
 
         Returns:
             `Instances` on the CPU, by falling score: `pred_boxes` (x1, y1, x2, y2 in the image's pixels), `scores`,
             `pred_classes` and, from a model with masks, `pred_masks` as `BoxMasks`.
         """
-        found = self.arrays(images, threshold=threshold, classes=classes, bgr=bgr, tile=tile, **unknown)
+        found = self.arrays(images, **options)
         return list(map(as_instances, found)) if isinstance(found, list) else as_instances(found)
 
     def arrays(
@@ -104,7 +88,17 @@ class Predictor:
         bgr: bool = False,
         tile: int | None = None,
     ) -> Any:
-        """As a call, but each result is a `Found`, of NumPy arrays. It needs neither Detectron2 nor PyTorch."""
+        """As a call, but each result is a `Found`, of NumPy arrays. It needs neither Detectron2 nor PyTorch.
+
+        An image's detections do not depend on the others in the list.
+
+        Args:
+            images: paths, files' bytes, PIL images or uint8 arrays (H, W, 3). All but arrays are turned by EXIF.
+            threshold: the least score, for this call.
+            classes: the names or indices of those to return.
+            bgr: arrays are RGB, unless this says that they are in OpenCV's order.
+            tile: look at overlapping squares of this many pixels, and merge objects across their seams.
+        """
         finder = self.finder(threshold, classes, tile)
         if not isinstance(images, list | tuple):
             return finder.find_each([_pixels(images, bgr)])[0]

@@ -6,11 +6,10 @@ import tempfile
 from pathlib import Path
 
 import msgspec
-import yaml
 
 from ..checkpoint.card import Card
 from ..data import audit
-from ..data.convert import coco_content, outline, yolo_rows
+from ..data.convert import coco_content, outline, write_data_yaml, yolo_rows
 from ..data.images import read_header
 from ..data.labels import Labels
 from ..drawing import encode_image
@@ -70,10 +69,9 @@ class Prelabels:
     def _free_name(self, frame: Frame) -> str:
         """All images share one folder, and YOLO's labels go by their stems."""
         wanted = image_name(frame)
-        own_stem = "-".join(wanted.with_suffix("").parts).encode(errors="replace")[-200:].decode(errors="ignore")
-        stem = own_stem
+        stem = "-".join(wanted.with_suffix("").parts).encode(errors="replace")[-200:].decode(errors="ignore")
         while stem.casefold() in self._stems:
-            stem = f"{own_stem if stem == own_stem else stem}-{len(self._stems) + 1}"
+            stem = f"{stem}-{len(self._stems) + 1}"
         self._stems.add(stem.casefold())
         is_photograph = frame.time is not None or frame.source.relative.suffix.lower() in (".jpg", ".jpeg")
         return stem + (wanted.suffix.lower() if is_photograph else ".png")
@@ -88,7 +86,10 @@ class Prelabels:
         heading = f"{_NOTE} Check these images first: each number counts the detections near the threshold.\n\n"
         try:
             (self._root / CHECK_FIRST).write_text(heading + "".join(lines), encoding="utf-8")
-            self._write_coco() if self.layout == "coco" else self._write_yolo()
+            if self.layout == "coco":
+                self._write_coco()
+            else:
+                self._write_yolo()
             earlier.set_aside(self.folder)
             self._root.rename(self.folder)
         except OSError as error:
@@ -104,14 +105,12 @@ class Prelabels:
 
     def _write_yolo(self) -> None:
         split = audit.pack(self._labels, self.card.classes)
+        with_masks = split.has_masks
         (self._root / "labels").mkdir()
         for index, name in enumerate(self._labels.files):
-            rows = "".join(yolo_rows(split, index, split.has_masks))
+            rows = "".join(yolo_rows(split, index, with_masks))
             (self._root / "labels" / name).with_suffix(".txt").write_text(rows, encoding="utf-8")
-        description = {"train": "images", "names": dict(enumerate(self.card.classes))}
-        if split.has_masks:
-            description["task"] = "segment"
-        (self._root / "data.yaml").write_text(yaml.safe_dump(description, allow_unicode=True), encoding="utf-8")
+        write_data_yaml(self._root, {"train": "images"}, self.card.classes, with_masks)
         (self._root / "classes.txt").write_text("".join(f"{name}\n" for name in self.card.classes), encoding="utf-8")
 
     def close(self) -> None:

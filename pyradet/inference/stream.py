@@ -12,10 +12,10 @@ import numpy as np
 
 from ..data.found import Found
 from ..errors import UserError, require_detectron2, some
+from ..threads import mapped
 from .finder import Finder
 from .inputs import Input
 from .runtime import Scaled
-from .threads import mapped
 from .tracking import Tracker
 from .video import Decoded
 

@@ -16,7 +16,7 @@ import numpy as np
 from ..data.pixels import array_to_rgb
 from ..errors import UserError
 from ..files import WriteError, atomic_write
-from .threads import newest
+from ..threads import newest
 
 _TICK = Fraction(1, 90_000)  # seconds; MPEG's clock, which every usual frame rate divides
 _USUAL_INTERVAL = 1 / 30

@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from typing import TypeVar
@@ -19,28 +19,18 @@ def cores() -> int:
 
 
 def mapped(work: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
-    """`map`, in order, on this many threads. An error in `items` comes after the results that precede it."""
+    """`map`, in order, on this many threads."""
     pool = ThreadPoolExecutor(threads)
     pending: deque[Future[R]] = deque()
     try:
-        for future in _submitted(pool, work, items):
-            pending.append(future)
+        for item in items:
+            pending.append(pool.submit(work, item))
             if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def _submitted(pool: ThreadPoolExecutor, work: Callable[[T], R], items: Iterable[T]) -> Iterator[Future[R]]:
-    try:
-        for item in items:
-            yield pool.submit(work, item)
-    except Exception as error:
-        failed: Future[R] = Future()
-        failed.set_exception(error)
-        yield failed
 
 
 def newest(items: Generator[T, None, None]) -> Generator[T, None, None]:

@@ -63,6 +63,13 @@ def test_a_call_takes_its_own_threshold_and_classes(model, picture, tmp_path):
     assert {item["category_name"] for item in read_json(tmp_path / "predictions.json")} == {"square", "circle"}
 
 
+def test_reaching_the_limit_is_judged_at_the_calls_threshold(model, picture, caplog):
+    detect = pyradet.load(model, max_detections=2, threshold=1, runtime="torch")
+    assert len(detect(picture)) == 0 and "reached the limit" not in caplog.text
+    (frame,) = detect.stream(picture, threshold=0.01)
+    assert len(frame.found) == 2 and "reached the limit of 2" in caplog.text
+
+
 def test_bytes_are_read_as_their_file_is(model, picture, tmp_path):
     detect = pyradet.load(model, threshold=0.1)
     cv2.imwrite(str(tmp_path / "deep.png"), cv2.imread(str(picture)).astype(np.uint16) * 16)

@@ -25,6 +25,7 @@ class Finder:
         threshold: the least score that is returned.
         labels: the classes that are returned, if not all.
         tile: the side of the squares that images are cut into, if they are.
+        with_weak: also return what lies under the threshold.
     """
 
     runtime: Runtime
@@ -34,6 +35,7 @@ class Finder:
     tile: int | None = None
     flip: bool = False
     batch_size: int = 1
+    with_weak: bool = False
 
     def scale(self, pixels: np.ndarray) -> Scaled:
         """An image that will be tiled stays as it is."""
@@ -65,9 +67,9 @@ class Finder:
 
     def _select(self, found: Found) -> Found:
         limit = self.runtime.header.max_detections
-        if len(found) >= limit and found.scores[-1] >= max(self.threshold, self.card.threshold) > 0:
+        if len(found) >= limit and found.scores[-1] >= self.threshold > 0:
             _warn_of_limit(limit)
-        is_wanted = found.scores >= self.threshold
+        is_wanted = found.scores >= (0 if self.with_weak else self.threshold)
         if self.labels is not None:
             is_wanted &= np.isin(found.classes, self.labels)
         return found[is_wanted]

@@ -89,7 +89,7 @@ def stream(
     threshold = finder.threshold
     tracker = Tracker(threshold) if track else None
     if not finder.tile:  # weak detections keep tracks alive, and show doubt; between tiles they would join the strong
-        finder = replace(finder, threshold=0)
+        finder = replace(finder, with_weak=True)
     stills = 0
     scene = None
     with closing(_detected(finder, inputs, max_frames)) as results:
